@@ -2,7 +2,7 @@ import { randomUUID } from 'node:crypto';
 import { join } from 'node:path';
 import { DAY } from '../../src/core/clock.ts';
 import { EmbeddedStore } from '../../src/store/embedded/embedded-store.ts';
-import { Owners } from '../../src/tasks/owners.ts';
+import { OwnerStore } from '../../src/tasks/owners.ts';
 import { createLog } from '../../src/telemetry/log.ts';
 import { range } from '../load/callers.ts';
 import { ask } from '../load/connection.ts';
@@ -47,7 +47,7 @@ async function ownTasks(folder: string): Promise<string> {
   const ids = range(TASKS / CALLERS).map(() => randomUUID());
   for (const firstId of ids) {
     const changes = range(CALLERS).flatMap((caller) => {
-      const owners = new Owners(store, Date.now, agentOf(caller), 30 * DAY);
+      const owners = new OwnerStore(store, Date.now, agentOf(caller), 30 * DAY);
       const owned = { owner: `${orgOf(caller)}/${nameOf(caller)}`, skill: SKILL };
       const context = randomUUID();
       return [

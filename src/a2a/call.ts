@@ -2,7 +2,7 @@ import type { JsonObject, Path } from '../core/json.ts';
 import type { Dialect, Operation } from './operations.ts';
 
 /** A string in a request or reply, and where it stands, so that it can be replaced. */
-export interface Site {
+export interface FieldRef {
   readonly value: string;
   readonly path: Path;
 }
@@ -16,12 +16,12 @@ export type Part = { readonly extras: readonly string[] } & (
 );
 
 /** What a send says to the agent. */
-export interface Content {
+export interface MessageContent {
   readonly parts: readonly Part[];
   /** The message's metadata and the request's, where present. */
   readonly metadata: readonly JsonObject[];
   /** Fields of the request, its message and its configuration that A2A does not define or that hold something unusual. */
-  readonly extras: readonly string[];
+  readonly unknownFields: readonly string[];
   readonly messagePath: Path;
   /** False if the caller asked for the task at once. */
   readonly waits: boolean;
@@ -43,19 +43,19 @@ export interface Call {
    */
   readonly continuesForCertain: boolean;
   /** Where the parameters hold `taskId` by itself. */
-  readonly taskSites: readonly Site[];
+  readonly taskIdRefs: readonly FieldRef[];
   readonly referencedTaskIds: readonly string[];
-  readonly context: Site | undefined;
+  readonly context: FieldRef | undefined;
   /** Every skill label that the caller gave, in the header and in metadata. */
   readonly labels: readonly string[];
   /** Present on sends. */
-  readonly content: Content | undefined;
+  readonly content: MessageContent | undefined;
   /** Present on ListTasks. */
   readonly page:
     | { readonly size: number; readonly token: string; readonly sizePath: Path; readonly tokenPath: Path }
     | undefined;
-  readonly webhooks: readonly Site[];
-  readonly fileUrls: readonly Site[];
+  readonly webhooks: readonly FieldRef[];
+  readonly fileUrls: readonly FieldRef[];
 }
 
 /** A task's state, in the words of 0.3. */

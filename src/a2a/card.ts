@@ -5,7 +5,7 @@ import type { Dialect } from './operations.ts';
 export const DEFAULT_KEY_HEADER = 'X-API-Key';
 
 /** A way to present a credential, whichever of the many card shapes declared it. */
-export type Scheme =
+export type SecurityScheme =
   | { readonly kind: 'apiKey'; readonly in: 'header' | 'query' | 'cookie'; readonly name: string }
   /** HTTP bearer: met by a token, or by an API key sent as one. */
   | { readonly kind: 'bearer' }
@@ -15,25 +15,25 @@ export type Scheme =
   /** Never met. */
   | { readonly kind: 'unreadable'; readonly why: string };
 
-export interface Demand {
+export interface SchemeRequirement {
   /** The scheme's name on the card. */
   readonly name: string;
-  readonly scheme: Scheme;
+  readonly scheme: SecurityScheme;
   readonly scopes: readonly string[];
 }
 
 /** All of these together. An empty alternative asks for nothing. */
-export type Alternative = readonly Demand[];
+export type SecurityRequirement = readonly SchemeRequirement[];
 
 /** Any one of these. An empty list means that the card declares nothing, which is not the same as open. */
-export type Requirements = readonly Alternative[];
+export type SecurityRequirements = readonly SecurityRequirement[];
 
 export interface Skill {
   readonly id: string;
   readonly name: string;
   readonly tags: readonly string[];
   /** Needed on top of the card's. */
-  readonly requirements: Requirements;
+  readonly requirements: SecurityRequirements;
 }
 
 /** A dialect that the agent speaks, and where. A card that may be 0.1 or 0.2 says `0.3`. */
@@ -50,7 +50,7 @@ export interface Card {
   readonly name: string;
   readonly version: string;
   readonly endpoints: readonly Endpoint[];
-  readonly requirements: Requirements;
+  readonly requirements: SecurityRequirements;
   readonly skills: readonly Skill[];
   /** As the agent published it. */
   readonly source: JsonObject;

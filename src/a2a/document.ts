@@ -1,12 +1,12 @@
 import type { Path } from '../core/json.ts';
 
 /** A value that is already in a document's encoding, and goes into it untouched. */
-export type Raw = Uint8Array;
+export type RawValue = Uint8Array;
 
 /** Sets the value at `path`, creating the objects that lead to it. */
 export interface Edit {
   readonly path: Path;
-  readonly value: string | number | Raw | readonly Raw[];
+  readonly value: string | number | RawValue | readonly RawValue[];
 }
 
 /**
@@ -19,7 +19,7 @@ export interface Document {
   readonly repeated: readonly Path[];
   edit(edits: readonly Edit[]): Buffer;
   /** The items of the list at `path`. */
-  slice(path: Path): Raw[];
+  slice(path: Path): RawValue[];
 }
 
 /** Edits that go on below a key, with that key taken off their paths. */

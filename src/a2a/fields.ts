@@ -1,6 +1,6 @@
 import { formatPath, isObject, type JsonObject, type Path } from '../core/json.ts';
 import { quote, Refusal } from '../core/refusal.ts';
-import type { Site } from './call.ts';
+import type { FieldRef } from './call.ts';
 
 const MAX_ID_LENGTH = 1024;
 /** Control characters and halves of surrogate pairs, which agents variously keep, drop or replace. */
@@ -12,22 +12,22 @@ export const snakeCase = (name: string): string => name.replace(/[A-Z]/g, (upper
 const MAX_NORMALIZED_LENGTH = 128;
 
 /** What is left of a key once the most forgiving decoder is done with it. Go's reads `ſ` as `s`, for one. */
-export function fold(key: string): string {
+export function normalizeKey(key: string): string {
   const bare = key.replace(/[_-]+|\[.*/gs, '');
   return (bare.length > MAX_NORMALIZED_LENGTH ? bare : bare.normalize('NFKC')).toUpperCase();
 }
 
-export function invalid(path: Path, fault: string): Refusal {
+export function invalidParams(path: Path, fault: string): Refusal {
   const where = formatPath(path);
   return new Refusal('invalid_params', `${where.length > 120 ? `${where.slice(0, 120)}...` : where} ${fault}`.trim());
 }
 
-export function misspelt(path: Path, key: string, meant: string): Refusal {
-  return invalid(path, `has ${quote(key)}, which only some agents read as ${meant}; write ${meant}`);
+export function ambiguousKey(path: Path, key: string, meant: string): Refusal {
+  return invalidParams(path, `has ${quote(key)}, which only some agents read as ${meant}; write ${meant}`);
 }
 
 /** The keys that one kind of object may have. Each is given as its name, then any others it goes by: `parts|content`. */
-export class Shape {
+export class FieldSet {
   readonly names = new Map<string, string>();
   readonly folded = new Map<string, string>();
 
@@ -35,7 +35,7 @@ export class Shape {
     for (const [name = '', ...aliases] of keys.map((key) => key.split('|'))) {
       for (const spelling of [name, ...aliases]) {
         this.names.set(spelling, name).set(snakeCase(spelling), name);
-        this.folded.set(fold(spelling), spelling);
+        this.folded.set(normalizeKey(spelling), spelling);
       }
     }
   }
@@ -47,32 +47,32 @@ const NONE: readonly string[] = [];
  * One object of a request, held to a single reading: a field may come in any one of its spellings, but never in two,
  * and never in a spelling that only some agents would recognise. A null is the same as nothing.
  */
-export class Fields {
+export class FieldReader {
   /** Keys that the shape lacks. */
-  extras: readonly string[] = NONE;
+  unknownFields: readonly string[] = NONE;
   /** Fields that came under another spelling than their name. */
   #spellings: Map<string, string> | undefined;
   readonly #object: JsonObject;
 
   constructor(
     value: unknown,
-    shape: Shape,
+    shape: FieldSet,
     readonly path: Path,
   ) {
-    if (!isObject(value)) throw invalid(path, 'must be an object');
+    if (!isObject(value)) throw invalidParams(path, 'must be an object');
     this.#object = value;
     let extras: string[] | undefined;
     for (const key in value) {
       const name = shape.names.get(key);
       if (name === key) continue;
       if (name === undefined) {
-        const meant = shape.folded.get(fold(key));
-        if (meant) throw misspelt(path, key, meant);
-        if (value[key] !== null) this.extras = extras = push(extras, key);
+        const meant = shape.folded.get(normalizeKey(key));
+        if (meant) throw ambiguousKey(path, key, meant);
+        if (value[key] !== null) this.unknownFields = extras = push(extras, key);
         continue;
       }
       const twin = Object.hasOwn(value, name) ? name : this.#spellings?.get(name);
-      if (twin) throw invalid(path, `has both ${twin} and ${key}, and agents differ on which counts; send one`);
+      if (twin) throw invalidParams(path, `has both ${twin} and ${key}, and agents differ on which counts; send one`);
       this.#spellings = (this.#spellings ?? new Map<string, string>()).set(name, key);
     }
   }
@@ -93,36 +93,36 @@ export class Fields {
   text(name: string): string | undefined {
     const value = this.get(name);
     if (value === undefined || typeof value === 'string') return value;
-    throw invalid(this.pathTo(name), 'must be a string');
+    throw invalidParams(this.pathTo(name), 'must be a string');
   }
 
   /** A string and its place. In protobuf an empty string is the same as none, and so it is here. */
-  site(name: string): Site | undefined {
+  ref(name: string): FieldRef | undefined {
     const value = this.text(name);
     return value ? { value, path: this.pathTo(name) } : undefined;
   }
 
-  id(name: string): Site | undefined {
-    const site = this.site(name);
+  id(name: string): FieldRef | undefined {
+    const site = this.ref(name);
     return site && checkId(site);
   }
 
   list(name: string): readonly unknown[] {
     const value = this.get(name) ?? NONE;
     if (Array.isArray(value)) return value;
-    throw invalid(this.pathTo(name), 'must be a list');
+    throw invalidParams(this.pathTo(name), 'must be a list');
   }
 
-  object(name: string, shape: Shape): Fields | undefined {
+  object(name: string, shape: FieldSet): FieldReader | undefined {
     const value = this.get(name);
-    return value === undefined ? undefined : new Fields(value, shape, this.pathTo(name));
+    return value === undefined ? undefined : new FieldReader(value, shape, this.pathTo(name));
   }
 
   /** An object whose keys are the caller's own. */
   map(name: string): JsonObject | undefined {
     const value = this.get(name);
     if (value === undefined || isObject(value)) return value;
-    throw invalid(this.pathTo(name), 'must be an object');
+    throw invalidParams(this.pathTo(name), 'must be an object');
   }
 }
 
@@ -131,8 +131,8 @@ function push(list: string[] | undefined, item: string): string[] {
   return list ?? [item];
 }
 
-export function checkId(site: Site): Site {
-  if (site.value.length > MAX_ID_LENGTH) throw invalid(site.path, `is longer than ${MAX_ID_LENGTH} characters`);
-  if (UNSTABLE.test(site.value)) throw invalid(site.path, 'holds a control character');
+export function checkId(site: FieldRef): FieldRef {
+  if (site.value.length > MAX_ID_LENGTH) throw invalidParams(site.path, `is longer than ${MAX_ID_LENGTH} characters`);
+  if (UNSTABLE.test(site.value)) throw invalidParams(site.path, 'holds a control character');
   return site;
 }

@@ -1,6 +1,6 @@
 import { type Node, parseTree, visit } from 'jsonc-parser';
 import type { Path } from '../core/json.ts';
-import { type Document, type Edit, groupByFirstStep, type Raw } from './document.ts';
+import { type Document, type Edit, groupByFirstStep, type RawValue } from './document.ts';
 
 const utf8 = new TextDecoder('utf-8', { fatal: true });
 const NONE: readonly Path[] = [];
@@ -30,7 +30,7 @@ export class JsonDocument implements Document {
     return Buffer.from(this.#edited(parseTree(this.text), edits));
   }
 
-  slice(path: Path): Raw[] {
+  slice(path: Path): RawValue[] {
     const list = path.reduce<Node | undefined>(childOf, parseTree(this.text));
     return (list?.type === 'array' ? (list.children ?? []) : []).map((item) => Buffer.from(this.#source(item)));
   }

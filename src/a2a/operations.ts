@@ -160,15 +160,15 @@ export const OPERATIONS = [
 export type OperationName = (typeof OPERATIONS)[number]['name'];
 
 /** One way to ask for an operation. */
-export interface Spelling extends Dialect {
+export interface WireMethod extends Dialect {
   readonly operation: Operation;
   /** A JSON-RPC method, a gRPC path, or a REST path with `{task}` and `{config}` to fill in. */
   readonly method: string;
   readonly httpMethods: readonly string[];
 }
 
-function spellingsOf(row: Row): Spelling[] {
-  const spell = (binding: Binding, version: Version, method: string | undefined): Spelling[] =>
+function wireMethodsOf(row: Row): WireMethod[] {
+  const spell = (binding: Binding, version: Version, method: string | undefined): WireMethod[] =>
     method === undefined
       ? []
       : [{ operation: row, binding, version, method, httpMethods: binding === 'rest' ? row.rest[0] : ['POST'] }];
@@ -185,11 +185,11 @@ function spellingsOf(row: Row): Spelling[] {
 }
 
 /** 0.1 shares its get, cancel and resubscribe methods with 0.3, so those are listed once, as 0.3. */
-export const SPELLINGS: readonly Spelling[] = OPERATIONS.flatMap(spellingsOf);
+export const WIRE_METHODS: readonly WireMethod[] = OPERATIONS.flatMap(wireMethodsOf);
 
 /** How to ask for an operation that the dialect is known to have. */
-export function spell(name: OperationName, { binding, version }: Dialect): Spelling {
-  const found = SPELLINGS.find(
+export function wireMethod(name: OperationName, { binding, version }: Dialect): WireMethod {
+  const found = WIRE_METHODS.find(
     (spelling) => spelling.operation.name === name && spelling.binding === binding && spelling.version === version,
   );
   if (!found) throw new Error(`${binding} ${version} has no ${name}`);

@@ -1,7 +1,7 @@
-import type { Field } from './protobuf.ts';
+import type { ProtoField } from './protobuf.ts';
 
-type Type = Field['type'];
+type Type = ProtoField['type'];
 
-export const one = (name: string, type: Type = 'string'): Field => ({ name, type });
-export const many = (name: string, type: Type = 'string'): Field => ({ name, type, repeated: true });
-export const map = (name: string, type: Type = 'string'): Field => ({ name, type, map: true });
+export const one = (name: string, type: Type = 'string'): ProtoField => ({ name, type });
+export const many = (name: string, type: Type = 'string'): ProtoField => ({ name, type, repeated: true });
+export const map = (name: string, type: Type = 'string'): ProtoField => ({ name, type, map: true });

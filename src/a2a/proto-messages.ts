@@ -1,22 +1,22 @@
 import type { OperationName } from './operations.ts';
 import { many, one } from './proto-fields.ts';
-import { type Field, type Message, STRUCT, VALUE } from './protobuf.ts';
+import { type ProtoField, type ProtoMessage, STRUCT, VALUE } from './protobuf.ts';
 
-const text = (name: string): Field => ({ name, type: 'string' });
-const texts = (name: string): Field => ({ name, type: 'string', repeated: true });
-const int = (name: string): Field => ({ name, type: 'int' });
-const flag = (name: string): Field => ({ name, type: 'bool' });
-const unread = (name: string): Field => ({ name, type: 'bytes' });
+const text = (name: string): ProtoField => ({ name, type: 'string' });
+const texts = (name: string): ProtoField => ({ name, type: 'string', repeated: true });
+const int = (name: string): ProtoField => ({ name, type: 'int' });
+const flag = (name: string): ProtoField => ({ name, type: 'bool' });
+const unread = (name: string): ProtoField => ({ name, type: 'bytes' });
 const metadata = one('metadata', STRUCT);
 const tenant = text('tenant');
 
 /** The messages whose numbers both versions share, around the parts in which they differ. */
 function shared(
-  parts: Field,
-  artifact: Message,
+  parts: ProtoField,
+  artifact: ProtoMessage,
   statusMetadata: number,
-): Record<'message' | 'task' | 'event', Message> {
-  const message: Message = {
+): Record<'message' | 'task' | 'event', ProtoMessage> {
+  const message: ProtoMessage = {
     1: text('messageId'),
     2: text('contextId'),
     3: text('taskId'),
@@ -27,7 +27,7 @@ function shared(
     8: texts('referenceTaskIds'),
   };
   const status = one('status', { 1: int('state'), 2: one('message', message) });
-  const task: Message = {
+  const task: ProtoMessage = {
     1: text('id'),
     2: text('contextId'),
     3: status,
@@ -36,7 +36,7 @@ function shared(
     6: metadata,
   };
   const ids = { 1: text('taskId'), 2: text('contextId') };
-  const event: Message = {
+  const event: ProtoMessage = {
     1: one('task', task),
     2: one('message', message),
     3: one('statusUpdate', { ...ids, 3: status, [statusMetadata]: metadata }),
@@ -45,7 +45,7 @@ function shared(
   return { message, task, event };
 }
 
-const part10: Message = {
+const part10: ProtoMessage = {
   1: text('text'),
   2: unread('raw'),
   3: text('url'),
@@ -55,7 +55,7 @@ const part10: Message = {
   7: text('mediaType'),
 };
 const v10 = shared(many('parts', part10), { 4: many('parts', part10), 5: metadata }, 4);
-const push10: Message = {
+const push10: ProtoMessage = {
   1: tenant,
   2: text('id'),
   3: text('taskId'),
@@ -63,7 +63,7 @@ const push10: Message = {
   5: unread('token'),
   6: unread('authentication'),
 };
-const send10: Message = {
+const send10: ProtoMessage = {
   1: tenant,
   2: one('message', v10.message),
   3: one('configuration', {
@@ -74,19 +74,19 @@ const send10: Message = {
   }),
   4: metadata,
 };
-const task10: Message = { 1: tenant, 2: text('id') };
-const config10: Message = { 1: tenant, 2: text('taskId'), 3: text('id') };
+const task10: ProtoMessage = { 1: tenant, 2: text('id') };
+const config10: ProtoMessage = { 1: tenant, 2: text('taskId'), 3: text('id') };
 
-const part03: Message = {
+const part03: ProtoMessage = {
   1: text('text'),
   2: one('file', { 1: text('fileWithUri'), 2: unread('fileWithBytes'), 3: text('mimeType'), 4: text('name') }),
   3: one('data', { 1: one('data', STRUCT) }),
   4: metadata,
 };
 const v03 = shared(many('content', part03), { 5: many('parts', part03), 6: metadata }, 5);
-const hook03: Message = { 1: text('id'), 2: text('url'), 3: unread('token'), 4: unread('authentication') };
-const push03: Message = { 1: text('name'), 2: one('pushNotificationConfig', hook03) };
-const send03: Message = {
+const hook03: ProtoMessage = { 1: text('id'), 2: text('url'), 3: unread('token'), 4: unread('authentication') };
+const push03: ProtoMessage = { 1: text('name'), 2: one('pushNotificationConfig', hook03) };
+const send03: ProtoMessage = {
   1: one('message', v03.message),
   2: one('configuration', {
     1: texts('acceptedOutputModes'),
@@ -96,9 +96,9 @@ const send03: Message = {
   }),
   3: metadata,
 };
-const named: Message = { 1: text('name') };
+const named: ProtoMessage = { 1: text('name') };
 
-type Messages = Readonly<Record<OperationName, readonly [request: Message, reply: Message]>>;
+type Messages = Readonly<Record<OperationName, readonly [request: ProtoMessage, reply: ProtoMessage]>>;
 
 /** The fields that the gateway reads in each gRPC request and reply. */
 export const PROTO_MESSAGES: { readonly '1.0': Messages; readonly '0.3': Omit<Messages, 'ListTasks'> } = {
@@ -133,7 +133,7 @@ export const PROTO_MESSAGES: { readonly '1.0': Messages; readonly '0.3': Omit<Me
 };
 
 /** google.rpc.Status, holding ErrorInfo details. */
-export const RPC_STATUS: Message = {
+export const RPC_STATUS: ProtoMessage = {
   1: int('code'),
   2: text('message'),
   3: many('details', { 1: text('typeUrl'), 2: one('value', { 1: text('reason'), 2: text('domain') }) }),

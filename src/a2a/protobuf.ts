@@ -1,41 +1,41 @@
 import { BinaryReader, BinaryWriter, WireType } from '@bufbuild/protobuf/wire';
 import { isObject, type JsonObject, type Path } from '../core/json.ts';
-import { type Document, type Edit, groupByFirstStep, type Raw } from './document.ts';
+import { type Document, type Edit, groupByFirstStep, type RawValue } from './document.ts';
 
 /** `bytes` are passed over unread, and stand as `true`. */
 type Scalar = 'string' | 'bytes' | 'bool' | 'int' | 'double';
 
-export interface Field {
+export interface ProtoField {
   /** The ProtoJSON name. */
   readonly name: string;
   /** A function, for a message that contains itself. */
-  readonly type: Scalar | Message | (() => Message);
+  readonly type: Scalar | ProtoMessage | (() => ProtoMessage);
   readonly repeated?: boolean;
   /** A map from strings to `type`. */
   readonly map?: boolean;
 }
 
 /** A message type: its fields by number. */
-export interface Message {
-  readonly [number: number]: Field;
+export interface ProtoMessage {
+  readonly [number: number]: ProtoField;
   /** For the well-known types, whose JSON form is not that of their fields. */
   readonly json?: { readonly to: (fields: JsonObject) => unknown; readonly from: (value: unknown) => JsonObject };
 }
 
 /** google.protobuf.Struct */
-export const STRUCT: Message = {
+export const STRUCT: ProtoMessage = {
   1: { name: 'fields', type: () => VALUE, map: true },
   json: { to: ({ fields }) => fields ?? {}, from: (fields) => ({ fields }) },
 };
 
 /** google.protobuf.ListValue */
-const LIST: Message = {
+const LIST: ProtoMessage = {
   1: { name: 'values', type: () => VALUE, repeated: true },
   json: { to: ({ values }) => values ?? [], from: (values) => ({ values }) },
 };
 
 /** google.protobuf.Value */
-export const VALUE: Message = {
+export const VALUE: ProtoMessage = {
   1: { name: 'null', type: 'int' },
   2: { name: 'number', type: 'double' },
   3: { name: 'string', type: 'string' },
@@ -52,7 +52,7 @@ export const VALUE: Message = {
   },
 };
 
-const KEY: Field = { name: 'key', type: 'string' };
+const KEY: ProtoField = { name: 'key', type: 'string' };
 
 const WIRE_TYPES: Readonly<Partial<Record<Scalar, WireType>>> = {
   bool: WireType.Varint,
@@ -60,10 +60,10 @@ const WIRE_TYPES: Readonly<Partial<Record<Scalar, WireType>>> = {
   double: WireType.Bit64,
 };
 
-const typeOf = ({ type }: Field): Scalar | Message => (typeof type === 'function' ? type() : type);
-const wireTypeOf = (field: Field): WireType =>
+const typeOf = ({ type }: ProtoField): Scalar | ProtoMessage => (typeof type === 'function' ? type() : type);
+const wireTypeOf = (field: ProtoField): WireType =>
   (!field.map && typeof field.type === 'string' ? WIRE_TYPES[field.type] : undefined) ?? WireType.LengthDelimited;
-const entryOf = ({ type }: Field): Message => ({ 1: KEY, 2: { name: 'value', type } });
+const entryOf = ({ type }: ProtoField): ProtoMessage => ({ 1: KEY, 2: { name: 'value', type } });
 
 /** Unlike the library's own, this keeps a leading byte order mark, as agents do. */
 const utf8 = new TextDecoder('utf-8', { fatal: true, ignoreBOM: true });
@@ -77,7 +77,7 @@ export class ProtoDocument implements Document {
   /** Throws an `Error` that names the fault, or a `RangeError` if JSON would nest deeper than `maxDepth`. */
   constructor(
     private readonly bytes: Uint8Array,
-    private readonly type: Message,
+    private readonly type: ProtoMessage,
     private readonly maxDepth = 200,
   ) {
     this.value = this.#message(new BinaryReader(bytes), bytes.length, type);
@@ -88,13 +88,13 @@ export class ProtoDocument implements Document {
     return Buffer.from(whole instanceof Uint8Array ? whole : edited(this.bytes, this.type, edits));
   }
 
-  slice([name]: Path): Raw[] {
+  slice([name]: Path): RawValue[] {
     return [...fieldsIn(this.bytes)].flatMap(({ number, content }) =>
       this.type[number]?.name === name ? content : [],
     );
   }
 
-  #message(reader: BinaryReader, end: number, type: Message): unknown {
+  #message(reader: BinaryReader, end: number, type: ProtoMessage): unknown {
     if (this.#path.length > this.maxDepth) throw new RangeError(`it nests deeper than ${this.maxDepth} levels`);
     const fields: Record<string, unknown> = {};
     while (reader.pos < end) {
@@ -114,7 +114,7 @@ export class ProtoDocument implements Document {
     return type.json ? type.json.to(fields) : fields;
   }
 
-  #field(reader: BinaryReader, field: Field, fields: Record<string, unknown>, wellKnown: boolean): void {
+  #field(reader: BinaryReader, field: ProtoField, fields: Record<string, unknown>, wellKnown: boolean): void {
     const { name } = field;
     // The wrappers inside a Struct have no counterpart in JSON, so they add no step to a path.
     const above = this.#path.length;
@@ -137,7 +137,7 @@ export class ProtoDocument implements Document {
     this.#path.length = above;
   }
 
-  #value(reader: BinaryReader, type: Scalar | Message): unknown {
+  #value(reader: BinaryReader, type: Scalar | ProtoMessage): unknown {
     switch (type) {
       case 'string':
         return utf8.decode(reader.bytes());
@@ -158,7 +158,7 @@ export class ProtoDocument implements Document {
 }
 
 /** Writes the fields of `value` that the type has, and leaves out any other. */
-export function encodeMessage(value: unknown, type: Message): Uint8Array {
+export function encodeMessage(value: unknown, type: ProtoMessage): Uint8Array {
   const writer = new BinaryWriter();
   const fields = type.json ? type.json.from(value) : value;
   for (const [number, field] of numbered(type)) {
@@ -168,11 +168,11 @@ export function encodeMessage(value: unknown, type: Message): Uint8Array {
   return writer.finish();
 }
 
-function numbered(type: Message): [number, Field][] {
-  return Object.entries(type).flatMap(([key, field]) => (key === 'json' ? [] : [[Number(key), field as Field]]));
+function numbered(type: ProtoMessage): [number, ProtoField][] {
+  return Object.entries(type).flatMap(([key, field]) => (key === 'json' ? [] : [[Number(key), field as ProtoField]]));
 }
 
-function writeField(writer: BinaryWriter, number: number, field: Field, value: unknown): void {
+function writeField(writer: BinaryWriter, number: number, field: ProtoField, value: unknown): void {
   const type = field.map ? entryOf(field) : typeOf(field);
   const items = field.map
     ? Object.entries(isObject(value) ? value : {}).map(([key, item]) => ({ key, value: item }))
@@ -211,7 +211,7 @@ function editedStruct(bytes: Uint8Array, edits: readonly Edit[]): Uint8Array {
   return Buffer.concat([...kept.map(({ whole }) => whole), encodeMessage(members, STRUCT)]);
 }
 
-function edited(bytes: Uint8Array, type: Message, edits: readonly Edit[]): Uint8Array {
+function edited(bytes: Uint8Array, type: ProtoMessage, edits: readonly Edit[]): Uint8Array {
   if (type === STRUCT) return editedStruct(bytes, edits);
   const groups = groupByFirstStep(edits);
   const writer = new BinaryWriter();
@@ -224,7 +224,7 @@ function edited(bytes: Uint8Array, type: Message, edits: readonly Edit[]): Uint8
     const old = present.filter((found) => found.number === number).map(({ content }) => content);
     const inner = (content: Uint8Array, below: readonly Edit[] | undefined): unknown =>
       below?.find(({ path }) => path.length === 0)?.value ??
-      (below ? edited(content, typeOf(field) as Message, below) : content);
+      (below ? edited(content, typeOf(field) as ProtoMessage, below) : content);
     const byIndex = field.repeated && group.every(({ path }) => path.length > 0) ? groupByFirstStep(group) : undefined;
     const value = byIndex
       ? old.map((content, index) => inner(content, byIndex.get(index)))

@@ -1,52 +1,56 @@
 import { isObject, type JsonObject, type Path } from '../core/json.ts';
-import type { Part, Site } from './call.ts';
-import { Fields, fold, invalid, misspelt, Shape } from './fields.ts';
-import { straysIn } from './strays.ts';
+import type { FieldRef, Part } from './call.ts';
+import { ambiguousKey, FieldReader, FieldSet, invalidParams, normalizeKey } from './fields.ts';
+import { unknownFieldsIn } from './unknown-fields.ts';
 
 const CONTENTS = ['text', 'data', 'file', 'raw', 'url'];
-const PART = new Shape(...CONTENTS, 'kind', 'type', 'metadata', 'filename', 'mediaType', 'mimeType');
-const FILE = new Shape('uri|fileWithUri|url', 'bytes|fileWithBytes', 'name', 'mimeType');
-const WRAPPED_DATA = new Shape('data');
+const PART = new FieldSet(...CONTENTS, 'kind', 'type', 'metadata', 'filename', 'mediaType', 'mimeType');
+const FILE = new FieldSet('uri|fileWithUri|url', 'bytes|fileWithBytes', 'name', 'mimeType');
+const WRAPPED_DATA = new FieldSet('data');
 
 export interface PartContext {
   /** The proto form of 0.3 holds a data part's object one level down. */
   readonly wrapsData: boolean;
   /** The indexes of the parts in which a key is repeated. */
   readonly withRepeatedKeys: ReadonlySet<unknown> | undefined;
-  readonly fileUrls: Site[];
+  readonly fileUrls: FieldRef[];
 }
 
 /** Reads the parts of a message in any version's shape, and collects their file URLs. */
-export function readParts(message: Fields, context: PartContext): Part[] {
+export function readParts(message: FieldReader, context: PartContext): Part[] {
   const path = message.pathTo('parts');
   return message.list('parts').map((value, index) => {
-    const part = readPart(new Fields(value, PART, [...path, index]), context);
+    const part = readPart(new FieldReader(value, PART, [...path, index]), context);
     // No contract can vouch for data that has two readings.
     return context.withRepeatedKeys?.has(index) ? { kind: 'unknown', extras: part.extras } : part;
   });
 }
 
-function readPart(part: Fields, { wrapsData, fileUrls }: PartContext): Part {
+function readPart(part: FieldReader, { wrapsData, fileUrls }: PartContext): Part {
   const held = CONTENTS.filter((name) => part.get(name) !== undefined);
-  if (held.length > 1) throw invalid(part.path, `holds both ${held.join(' and ')}; a part holds one`);
+  if (held.length > 1) throw invalidParams(part.path, `holds both ${held.join(' and ')}; a part holds one`);
   const content = held[0];
   const kind = content === 'raw' || content === 'url' ? 'file' : content;
   const tag = part.get('kind') ?? part.get('type') ?? kind;
   const tagged = tag === kind && (part.get('type') ?? tag) === tag;
 
-  let extras = straysIn(part, 'part');
+  let extras = unknownFieldsIn(part, 'part');
   if (hasKeys(part.get('metadata'))) extras = [...extras, 'metadata'];
   if (kind !== 'file' && part.get('filename')) extras = [...extras, 'filename'];
 
   if (kind === 'file') {
-    const url = part.site('url') ?? part.object('file', FILE)?.site('uri');
+    const url = part.ref('url') ?? part.object('file', FILE)?.ref('uri');
     if (url) fileUrls.push(url);
   }
   if (!tagged || kind === undefined) return { kind: 'unknown', extras };
   if (kind === 'text') return { kind, text: part.text('text') ?? '', extras };
   if (kind !== 'data') return { kind: 'file', extras };
   const wrapper = wrapsData ? part.object('data', WRAPPED_DATA) : undefined;
-  return { kind, data: (wrapper ?? part).get('data'), extras: wrapper ? [...extras, ...wrapper.extras] : extras };
+  return {
+    kind,
+    data: (wrapper ?? part).get('data'),
+    extras: wrapper ? [...extras, ...wrapper.unknownFields] : extras,
+  };
 }
 
 function hasKeys(value: unknown): boolean {
@@ -60,7 +64,7 @@ export class LabelKeys {
 
   constructor(keys: readonly string[]) {
     this.#exact = new Set(keys);
-    this.#folded = new Map(keys.toReversed().map((key) => [fold(key), key]));
+    this.#folded = new Map(keys.toReversed().map((key) => [normalizeKey(key), key]));
   }
 
   has(key: string): boolean {
@@ -70,12 +74,12 @@ export class LabelKeys {
   collect(metadata: JsonObject, path: Path, labels: string[]): void {
     for (const key in metadata) {
       if (!this.#exact.has(key)) {
-        const meant = this.#folded.get(fold(key));
-        if (meant) throw misspelt(path, key, meant);
+        const meant = this.#folded.get(normalizeKey(key));
+        if (meant) throw ambiguousKey(path, key, meant);
         continue;
       }
       const label = metadata[key] ?? '';
-      if (typeof label !== 'string') throw invalid([...path, key], 'must be a string that names a skill');
+      if (typeof label !== 'string') throw invalidParams([...path, key], 'must be a string that names a skill');
       if (label) labels.push(label);
     }
   }

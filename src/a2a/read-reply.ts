@@ -1,9 +1,9 @@
 import { isObject, type JsonObject, type Path } from '../core/json.ts';
-import type { Site, TaskState } from './call.ts';
+import type { FieldRef, TaskState } from './call.ts';
 import { snakeCase } from './fields.ts';
 
 /** A task, a message or an update from the agent, in any version's shape. */
-export interface Report {
+export interface TaskEvent {
   readonly kind: 'task' | 'message' | 'status' | 'artifact';
   readonly taskId: string | undefined;
   readonly contextId: string | undefined;
@@ -23,7 +23,7 @@ const FILE_URI = withSnakeCase('uri', 'fileWithUri');
 const HOOK_HOLDERS = withSnakeCase('pushNotificationConfig', 'configs');
 const NEXT_PAGE = withSnakeCase('nextPageToken');
 
-const WRAPPERS = new Map<string, Report['kind']>([
+const WRAPPERS = new Map<string, TaskEvent['kind']>([
   ['task', 'task'],
   ['message', 'message'],
   ['msg', 'message'],
@@ -51,7 +51,7 @@ const STATE_BY_WIRE = new Map<unknown, TaskState>([
 ]);
 
 /** Nothing, if the value is none of the things that an agent reports. */
-export function readReport(value: unknown, path: Path): Report | undefined {
+export function readTaskEvent(value: unknown, path: Path): TaskEvent | undefined {
   if (!isObject(value)) return undefined;
   const kind = bareKind(value);
   if (kind) return report(kind, value, path);
@@ -64,14 +64,14 @@ export function readReport(value: unknown, path: Path): Report | undefined {
 }
 
 /** Goes by shape, since 0.1 has no `kind` and get and cancel answer with a bare task in every version. */
-function bareKind(node: JsonObject): Report['kind'] | undefined {
+function bareKind(node: JsonObject): TaskEvent['kind'] | undefined {
   if (node.artifact != null) return 'artifact';
   if (node.parts != null) return 'message';
   if (node.status != null) return node.id == null || (node.final != null && node.kind !== 'task') ? 'status' : 'task';
   return node.id == null ? undefined : 'task';
 }
 
-function report(kind: Report['kind'], node: JsonObject, path: Path): Report {
+function report(kind: TaskEvent['kind'], node: JsonObject, path: Path): TaskEvent {
   const metadata: JsonObject[] = [];
   let textLength = 0;
   if (kind !== 'message' && isObject(node.metadata)) metadata.push(node.metadata);
@@ -96,7 +96,11 @@ function report(kind: Report['kind'], node: JsonObject, path: Path): Report {
 }
 
 /** Visits the messages and artifacts that are the agent's own output. */
-function visitOutput(kind: Report['kind'], node: JsonObject, visit: (holder: JsonObject, ...path: Path) => void): void {
+function visitOutput(
+  kind: TaskEvent['kind'],
+  node: JsonObject,
+  visit: (holder: JsonObject, ...path: Path) => void,
+): void {
   if (kind === 'message') return visit(node);
   if (isObject(node.status) && isObject(node.status.message)) visit(node.status.message, 'status', 'message');
   if (isObject(node.artifact)) visit(node.artifact, 'artifact');
@@ -104,22 +108,22 @@ function visitOutput(kind: Report['kind'], node: JsonObject, visit: (holder: Jso
 }
 
 /** Where a report holds ids and file URLs. `own` is false for a URL in the history, which may be the caller's. */
-export interface ReportSites {
-  readonly ids: readonly Site[];
-  readonly files: readonly (Site & { readonly own: boolean })[];
+export interface EventRefs {
+  readonly ids: readonly FieldRef[];
+  readonly files: readonly (FieldRef & { readonly own: boolean })[];
 }
 
-export function sitesIn({ kind, node, path }: Report): ReportSites {
-  const ids = textSites(node, ['id', ...TASK_ID, ...CONTEXT_ID], path);
-  const files: (Site & { own: boolean })[] = [];
+export function refsIn({ kind, node, path }: TaskEvent): EventRefs {
+  const ids = stringRefs(node, ['id', ...TASK_ID, ...CONTEXT_ID], path);
+  const files: (FieldRef & { own: boolean })[] = [];
   const visit = (holder: JsonObject, below: Path, own: boolean): void => {
     const at = [...path, ...below];
-    if (holder !== node) ids.push(...textSites(holder, [...TASK_ID, ...CONTEXT_ID], at));
+    if (holder !== node) ids.push(...stringRefs(holder, [...TASK_ID, ...CONTEXT_ID], at));
     const key = partsKey(holder);
     eachObject(holder[key], (part, index) => {
       const urls = isObject(part.file)
-        ? textSites(part.file, FILE_URI, [...at, key, index, 'file'])
-        : textSites(part, ['url'], [...at, key, index]);
+        ? stringRefs(part.file, FILE_URI, [...at, key, index, 'file'])
+        : stringRefs(part, ['url'], [...at, key, index]);
       for (const url of urls) files.push({ ...url, own });
     });
   };
@@ -129,13 +133,13 @@ export function sitesIn({ kind, node, path }: Report): ReportSites {
 }
 
 /** The webhook URLs and task ids in one push config or a list of them. */
-export function pushConfigSites(value: unknown, path: Path): { urls: Site[]; ids: Site[] } {
-  const found = { urls: [] as Site[], ids: [] as Site[] };
+export function pushConfigRefs(value: unknown, path: Path): { urls: FieldRef[]; ids: FieldRef[] } {
+  const found = { urls: [] as FieldRef[], ids: [] as FieldRef[] };
   const visit = (node: unknown, at: Path): void => {
     eachObject(node, (item, index) => visit(item, [...at, index]));
     if (!isObject(node)) return;
-    found.urls.push(...textSites(node, ['url'], at));
-    found.ids.push(...textSites(node, ['id', ...TASK_ID], at));
+    found.urls.push(...stringRefs(node, ['url'], at));
+    found.ids.push(...stringRefs(node, ['id', ...TASK_ID], at));
     for (const key of HOOK_HOLDERS) visit(node[key], [...at, key]);
   };
   visit(value, path);
@@ -143,7 +147,7 @@ export function pushConfigSites(value: unknown, path: Path): { urls: Site[]; ids
 }
 
 /** A page of ListTasks. An entry that is no task stands as `undefined`, to keep its place. */
-export function readTaskPage(value: JsonObject, path: Path): { tasks: (Report | undefined)[]; next: string } {
+export function readTaskPage(value: JsonObject, path: Path): { tasks: (TaskEvent | undefined)[]; next: string } {
   const tasks: readonly unknown[] = Array.isArray(value.tasks) ? value.tasks : [];
   return {
     tasks: tasks.map((task, index) => (isObject(task) ? report('task', task, [...path, 'tasks', index]) : undefined)),
@@ -170,6 +174,6 @@ function firstText(node: JsonObject, keys: readonly string[]): string | undefine
   return undefined;
 }
 
-function textSites(node: JsonObject, keys: readonly string[], path: Path): Site[] {
+function stringRefs(node: JsonObject, keys: readonly string[], path: Path): FieldRef[] {
   return keys.flatMap((key) => (typeof node[key] === 'string' ? { value: node[key], path: [...path, key] } : []));
 }

@@ -1,14 +1,14 @@
 import querystring from 'node:querystring';
 import { isObject, type JsonObject, type Path } from '../core/json.ts';
 import { quote, Refusal } from '../core/refusal.ts';
-import type { Call, Content, Site } from './call.ts';
+import type { Call, FieldRef, MessageContent } from './call.ts';
 import type { Document } from './document.ts';
-import { checkId, Fields, invalid, Shape } from './fields.ts';
+import { checkId, FieldReader, FieldSet, invalidParams } from './fields.ts';
 import type { Dialect, Operation } from './operations.ts';
 import { type LabelKeys, readParts } from './read-message.ts';
 import { partsWithRepeatedKeys, refuseRepeatedKeys } from './repeated-keys.ts';
 import { ABOUT_TASK, CONFIGURATION, LIST, MESSAGE, ONLY_TENANT, SEND, SEND_01 } from './request-shapes.ts';
-import { straysIn } from './strays.ts';
+import { unknownFieldsIn } from './unknown-fields.ts';
 
 /** A request with its framing taken off. */
 export interface Envelope {
@@ -35,7 +35,7 @@ const RESOURCE_NAME = /^tasks\/([^/]+)(?:\/pushNotificationConfigs(?:\/[^/]*)?)?
 
 /** Reads a request of any dialect into a `Call`, and refuses one that an agent might read in another way. */
 export function readCall(envelope: Envelope, options: ReadOptions): Call {
-  const call = new Reading(envelope, options);
+  const call = new CallReader(envelope, options);
   const { subject } = envelope.operation;
   if (subject === 'message') call.readSend();
   else if (subject === 'tasks') call.readList();
@@ -47,20 +47,20 @@ export function readCall(envelope: Envelope, options: ReadOptions): Call {
   return call;
 }
 
-class Reading implements Call {
+class CallReader implements Call {
   readonly operation: Operation;
   readonly dialect: Dialect;
   tenant = '';
   taskId: string | undefined;
   continuesForCertain = true;
-  readonly taskSites: Site[] = [];
+  readonly taskIdRefs: FieldRef[] = [];
   readonly referencedTaskIds: string[] = [];
-  context: Site | undefined = undefined;
+  context: FieldRef | undefined = undefined;
   readonly labels: string[];
-  content: Content | undefined = undefined;
+  content: MessageContent | undefined = undefined;
   page: Call['page'] = undefined;
-  readonly webhooks: Site[] = [];
-  readonly fileUrls: Site[] = [];
+  readonly webhooks: FieldRef[] = [];
+  readonly fileUrls: FieldRef[] = [];
   /** Present on sends. */
   partsPath: Path | undefined = undefined;
   #tenantInParams = false;
@@ -76,8 +76,8 @@ class Reading implements Call {
     this.labels = options.labels.map((label) => (label.includes('%') ? querystring.unescape(label) : label));
   }
 
-  open(shape: Shape): Fields {
-    const params = new Fields(this.envelope.params ?? {}, shape, this.envelope.paramsPath);
+  open(shape: FieldSet): FieldReader {
+    const params = new FieldReader(this.envelope.params ?? {}, shape, this.envelope.paramsPath);
     this.#tenantInParams = this.#sawTenant(params);
     return params;
   }
@@ -86,33 +86,34 @@ class Reading implements Call {
     const old = this.dialect.version === '0.1';
     const params = this.open(old ? SEND_01 : SEND);
     const message = params.object('message', MESSAGE);
-    if (!message) throw invalid(params.pathTo('message'), 'is missing');
+    if (!message) throw invalidParams(params.pathTo('message'), 'is missing');
     const configuration = old ? undefined : params.object('configuration', CONFIGURATION);
 
     if (old) this.#sawTask(params.id('id') ?? missing(params, 'id'));
     this.#sawTask(message.id('taskId'));
     this.continuesForCertain = old || message.key('taskId') === 'taskId';
     this.context = old ? params.id('sessionId') : message.id('contextId');
-    if (old && message.id('contextId')) throw invalid(message.pathTo('contextId'), 'is not part of 0.1; use sessionId');
+    if (old && message.id('contextId'))
+      throw invalidParams(message.pathTo('contextId'), 'is not part of 0.1; use sessionId');
 
     const hook = (old ? params : configuration)?.object('taskPushNotificationConfig', ABOUT_TASK);
     if (hook) {
       const continued = this.taskId;
       this.#readHook(hook);
-      if (this.taskId !== continued) throw invalid(hook.path, 'names a task that the message does not continue');
+      if (this.taskId !== continued) throw invalidParams(hook.path, 'names a task that the message does not continue');
     }
 
     const references = message.list('referenceTaskIds');
     this.#bound(references.length, 'referenced tasks');
     for (const [index, value] of references.entries()) {
       const path = [...message.pathTo('referenceTaskIds'), index];
-      if (typeof value !== 'string') throw invalid(path, 'must be a string');
+      if (typeof value !== 'string') throw invalidParams(path, 'must be a string');
       this.referencedTaskIds.push(checkId({ value, path }).value);
     }
     this.content = this.#readContent(params, message, configuration);
   }
 
-  #readContent(params: Fields, message: Fields, configuration: Fields | undefined): Content {
+  #readContent(params: FieldReader, message: FieldReader, configuration: FieldReader | undefined): MessageContent {
     const metadata: JsonObject[] = [];
     for (const holder of [message, params]) {
       const found = holder.map('metadata');
@@ -129,10 +130,16 @@ class Reading implements Call {
     });
     this.#bound(this.fileUrls.length, 'file URLs');
 
-    const extras = [...straysIn(params, 'settings'), ...straysIn(message, 'message')];
-    for (const name of configuration ? straysIn(configuration, 'settings') : []) extras.push(name);
+    const extras = [...unknownFieldsIn(params, 'settings'), ...unknownFieldsIn(message, 'message')];
+    for (const name of configuration ? unknownFieldsIn(configuration, 'settings') : []) extras.push(name);
     if (message.list('extensions').length > 0) extras.push('extensions');
-    return { parts, metadata, extras, messagePath: message.path, waits: waits(configuration, this.dialect) };
+    return {
+      parts,
+      metadata,
+      unknownFields: extras,
+      messagePath: message.path,
+      waits: waits(configuration, this.dialect),
+    };
   }
 
   readAboutTask(): void {
@@ -143,32 +150,33 @@ class Reading implements Call {
     if (subject === 'task' || (binding === 'jsonrpc' && version !== '1.0')) this.#sawTask(params.id('id'));
     if (subject === 'newPushConfig') {
       this.#readHook(params);
-      if (this.webhooks.length === 0) throw invalid(params.path, 'holds no webhook URL');
+      if (this.webhooks.length === 0) throw invalidParams(params.path, 'holds no webhook URL');
     } else {
       this.#sawNames(params);
     }
-    if (this.taskId === undefined) throw invalid(params.path, 'names no task');
+    if (this.taskId === undefined) throw invalidParams(params.path, 'names no task');
   }
 
   /** A push config holds its URL itself, or up to two wrappers down. */
-  #readHook(config: Fields): void {
+  #readHook(config: FieldReader): void {
     this.#sawTenant(config);
     this.#sawNames(config);
-    const url = config.site('url');
-    if (url && this.webhooks.push(url) > 1) throw invalid(url.path, 'is a second webhook URL; send one');
+    const url = config.ref('url');
+    if (url && this.webhooks.push(url) > 1) throw invalidParams(url.path, 'is a second webhook URL; send one');
     for (const wrapper of ['config', 'taskPushNotificationConfig']) {
       const inner = config.object(wrapper, ABOUT_TASK);
       if (inner) this.#readHook(inner);
     }
   }
 
-  #sawNames(fields: Fields): void {
+  #sawNames(fields: FieldReader): void {
     this.#sawTask(fields.id('taskId'));
     for (const key of ['name', 'parent']) {
       const name = fields.id(key);
       if (!name) continue;
       const id = RESOURCE_NAME.exec(name.value)?.[1];
-      if (id === undefined) throw invalid(name.path, 'must be tasks/{id} or tasks/{id}/pushNotificationConfigs/{id}');
+      if (id === undefined)
+        throw invalidParams(name.path, 'must be tasks/{id} or tasks/{id}/pushNotificationConfigs/{id}');
       this.#agreeOnTask({ value: id, path: name.path });
     }
   }
@@ -179,7 +187,7 @@ class Reading implements Call {
     const given = params.get('pageSize') ?? 50;
     const size = typeof given === 'string' || typeof given === 'number' ? Number(given) : Number.NaN;
     if (!Number.isInteger(size) || size < 1 || size > 100) {
-      throw invalid(params.pathTo('pageSize'), 'must be a whole number from 1 to 100');
+      throw invalidParams(params.pathTo('pageSize'), 'must be a whole number from 1 to 100');
     }
     const token = params.text('pageToken') ?? '';
     this.page = { size, token, sizePath: params.pathTo('pageSize'), tokenPath: params.pathTo('pageToken') };
@@ -191,32 +199,32 @@ class Reading implements Call {
       if (isObject(this.envelope.params)) this.open(ONLY_TENANT);
       return;
     }
-    const params = this.open(new Shape('tenant', taskParam));
+    const params = this.open(new FieldSet('tenant', taskParam));
     this.#sawTask(params.id(taskParam) ?? missing(params, taskParam));
   }
 
   /** Outside HTTP+JSON, whose path the gateway writes, most agents look for the tenant in the parameters alone. */
   refuseStrayTenant(): void {
     if (this.tenant === '' || this.#tenantInParams || this.dialect.binding === 'rest') return;
-    throw invalid(
+    throw invalidParams(
       [...this.envelope.paramsPath, 'tenant'],
       `is missing, but the call names ${quote(this.tenant)} elsewhere`,
     );
   }
 
-  #sawTask(site: Site | undefined): void {
+  #sawTask(site: FieldRef | undefined): void {
     if (!site) return;
     this.#agreeOnTask(site);
-    this.taskSites.push(site);
+    this.taskIdRefs.push(site);
   }
 
-  #agreeOnTask({ value, path }: Site): void {
+  #agreeOnTask({ value, path }: FieldRef): void {
     this.taskId ??= value;
     if (this.taskId !== value)
-      throw invalid(path, `names task ${quote(value)}, but the call is about ${quote(this.taskId)}`);
+      throw invalidParams(path, `names task ${quote(value)}, but the call is about ${quote(this.taskId)}`);
   }
 
-  #sawTenant(fields: Fields): boolean {
+  #sawTenant(fields: FieldReader): boolean {
     const tenant = fields.text('tenant');
     if (tenant) this.#agreeOnTenant(tenant, fields.pathTo('tenant'));
     return Boolean(tenant);
@@ -224,7 +232,8 @@ class Reading implements Call {
 
   #agreeOnTenant(tenant: string, path: Path): void {
     this.tenant ||= tenant;
-    if (this.tenant !== tenant) throw invalid(path, `is ${quote(tenant)}, but the call is for ${quote(this.tenant)}`);
+    if (this.tenant !== tenant)
+      throw invalidParams(path, `is ${quote(tenant)}, but the call is for ${quote(this.tenant)}`);
   }
 
   #bound(count: number, things: string): void {
@@ -234,12 +243,12 @@ class Reading implements Call {
 }
 
 /** Each version ignores the other's flag. In the proto of 0.3, a `blocking` that is left out is false. */
-function waits(configuration: Fields | undefined, { version, binding }: Dialect): boolean {
+function waits(configuration: FieldReader | undefined, { version, binding }: Dialect): boolean {
   if (!configuration) return true;
   if (version === '1.0') return configuration.get('returnImmediately') !== true;
   return (configuration.get('blocking') ?? binding === 'jsonrpc') !== false;
 }
 
-function missing(fields: Fields, name: string): never {
-  throw invalid(fields.pathTo(name), 'is missing');
+function missing(fields: FieldReader, name: string): never {
+  throw invalidParams(fields.pathTo(name), 'is missing');
 }

@@ -1,14 +1,17 @@
 import type { Path } from '../core/json.ts';
 import { Refusal } from '../core/refusal.ts';
 import type { Document } from './document.ts';
-import { invalid } from './fields.ts';
+import { invalidParams } from './fields.ts';
 import type { LabelKeys } from './read-message.ts';
 
 /** Refuses a key that is given twice, unless it is inside the caller's own data or metadata. */
 export function refuseRepeatedKeys({ repeated }: Document, parts: Path | undefined, labelKeys: LabelKeys): void {
   for (const path of repeated) {
     if (isCallersOwn(path, parts, labelKeys)) continue;
-    throw new Refusal('invalid_request', invalid(path, 'is given twice, and agents differ on which counts').message);
+    throw new Refusal(
+      'invalid_request',
+      invalidParams(path, 'is given twice, and agents differ on which counts').message,
+    );
   }
 }
 

@@ -1,9 +1,9 @@
-import { Shape } from './fields.ts';
+import { FieldSet } from './fields.ts';
 
 // Each shape takes the names of every version, because agents that speak several take them too.
 const HOOK_NAMES = 'taskPushNotificationConfig|pushNotificationConfig|pushNotification';
-export const SEND = new Shape('message|request', 'configuration', 'metadata', 'tenant');
-export const SEND_01 = new Shape(
+export const SEND = new FieldSet('message|request', 'configuration', 'metadata', 'tenant');
+export const SEND_01 = new FieldSet(
   'id',
   'sessionId',
   'message',
@@ -13,7 +13,7 @@ export const SEND_01 = new Shape(
   'acceptedOutputModes',
   'tenant',
 );
-export const MESSAGE = new Shape(
+export const MESSAGE = new FieldSet(
   'parts|content',
   'taskId',
   'contextId',
@@ -24,13 +24,13 @@ export const MESSAGE = new Shape(
   'role',
   'kind',
 );
-export const CONFIGURATION = new Shape(
+export const CONFIGURATION = new FieldSet(
   HOOK_NAMES,
   'acceptedOutputModes',
   'historyLength',
   'blocking',
   'returnImmediately',
 );
-export const ABOUT_TASK = new Shape('id', 'taskId', 'name', 'parent', 'tenant', 'url', 'config', HOOK_NAMES);
-export const LIST = new Shape('contextId', 'pageSize', 'pageToken', 'tenant');
-export const ONLY_TENANT = new Shape('tenant');
+export const ABOUT_TASK = new FieldSet('id', 'taskId', 'name', 'parent', 'tenant', 'url', 'config', HOOK_NAMES);
+export const LIST = new FieldSet('contextId', 'pageSize', 'pageToken', 'tenant');
+export const ONLY_TENANT = new FieldSet('tenant');

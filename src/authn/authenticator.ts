@@ -1,40 +1,40 @@
 import type { LRUCache } from 'lru-cache';
-import type { Requirements } from '../a2a/card.ts';
+import type { SecurityRequirements } from '../a2a/card.ts';
 import { BUILTIN_ISSUER, type Config } from '../config/config.ts';
 import { asRefusal, Refusal } from '../core/refusal.ts';
 import type { AccessToken } from './access-token.ts';
-import type { Admission } from './admission.ts';
-import { type Account, badCredential, Expired, requireUnexpired } from './credential.ts';
+import type { AuthRequirements } from './auth-requirements.ts';
+import { type Account, badCredential, CredentialExpired, requireUnexpired } from './credential.ts';
+import type { IssuerContext, PublishedIssuer } from './external-issuer.ts';
 import { growingCache } from './growing-cache.ts';
-import type { IssuerContext, IssuerOffer } from './outside-issuer.ts';
-import { type AuthRequest, type Presented, readPresented } from './presented.ts';
 import type { Principal } from './principal.ts';
-import { Proxies } from './proxies.ts';
+import { TrustedProxies } from './proxies.ts';
+import { type AuthRequest, type RawCredentials, readCredentials } from './raw-credentials.ts';
 import { challenged, lacksScopes, noCredential, unmet } from './requirements.ts';
-import { Throttle } from './throttle.ts';
-import { requireTrusted, Tokens, type VerifyOwnToken } from './tokens.ts';
+import { FailureThrottle } from './throttle.ts';
+import { requireTrusted, TokenVerifier, type VerifyOwnToken } from './tokens.ts';
 import type { Trust } from './trust.ts';
-import { type Proof, verifyLocally, withToken } from './verifier.ts';
+import { type VerifiedCredentials, verifyLocally, withToken } from './verifier.ts';
 
 /** All that a reload replaces. Nothing verified under the old trust carries over, but for what issuers said. */
 interface Settings {
   readonly config: Config;
   readonly trust: Trust;
-  readonly proxies: Proxies;
+  readonly proxies: TrustedProxies;
   /** By `Presented.id`. */
   readonly verified: LRUCache<string, Verified>;
 }
 
 interface Verified {
-  readonly proof: Proof;
+  readonly proof: VerifiedCredentials;
   readonly staleAt: number;
-  readonly principals: WeakMap<Admission, Principal>;
+  readonly principals: WeakMap<AuthRequirements, Principal>;
 }
 
 /** How a principal came about, so that it can be verified again while its stream is open. */
 interface Origin {
-  readonly presented: Presented;
-  readonly admission: Admission;
+  readonly presented: RawCredentials;
+  readonly admission: AuthRequirements;
   readonly expires: number;
   confirmedUntil: number;
   /** What came of the latest question to its issuer. */
@@ -42,19 +42,19 @@ interface Origin {
 }
 
 export class Authenticator {
-  readonly #tokens: Tokens;
-  readonly #throttle: Throttle;
+  readonly #tokens: TokenVerifier;
+  readonly #throttle: FailureThrottle;
   readonly #origins = new WeakMap<Principal, Origin>();
   #settings: Settings | undefined;
 
   constructor(private readonly context: IssuerContext & { readonly verifyOwnToken: VerifyOwnToken }) {
-    this.#tokens = new Tokens(context, context.verifyOwnToken);
-    this.#throttle = new Throttle(context.clock);
+    this.#tokens = new TokenVerifier(context, context.verifyOwnToken);
+    this.#throttle = new FailureThrottle(context.clock);
   }
 
   configure(config: Config, trust: Trust): void {
     this.#tokens.configure(config.publicUrl, trust.issuers);
-    this.#settings = { config, trust, proxies: new Proxies(config), verified: growingCache(50_000) };
+    this.#settings = { config, trust, proxies: new TrustedProxies(config), verified: growingCache(50_000) };
   }
 
   /** Resolves once every outside issuer has been tried for its metadata and keys. Never rejects. */
@@ -63,9 +63,9 @@ export class Authenticator {
   }
 
   /** Synchronous unless an outside token must be verified. A refusal always comes as a rejected promise. */
-  authenticate(request: AuthRequest, admission: Admission): Principal | Promise<Principal> {
+  authenticate(request: AuthRequest, admission: AuthRequirements): Principal | Promise<Principal> {
     try {
-      const presented = readPresented(request, admission, this.#current.proxies.chainOf(request));
+      const presented = readCredentials(request, admission, this.#current.proxies.chainOf(request));
       const principal = this.#identify(presented, admission, request);
       if (!(principal instanceof Promise)) return principal;
       return principal.catch((error: unknown) => this.#refuse(error, request, admission));
@@ -74,7 +74,7 @@ export class Authenticator {
     }
   }
 
-  challenge(admission: Admission): Refusal {
+  challenge(admission: AuthRequirements): Refusal {
     return noCredential(admission.requirements, admission);
   }
 
@@ -102,7 +102,7 @@ export class Authenticator {
     }
   }
 
-  issuerOffers(agent: string): IssuerOffer[] {
+  issuerOffers(agent: string): PublishedIssuer[] {
     const { config, trust } = this.#current;
     const builtin = {
       name: BUILTIN_ISSUER,
@@ -124,7 +124,7 @@ export class Authenticator {
 
   /** Counts a bad credential against its address. Gives the refusal back, or `throttled` in its place. */
   async countFailure(request: AuthRequest, refusal: Refusal): Promise<Refusal> {
-    if (refusal.reason !== 'bad_credential' || refusal instanceof Expired) return refusal;
+    if (refusal.reason !== 'bad_credential' || refusal instanceof CredentialExpired) return refusal;
     const allowed = this.#current.config.limits.failedAttempts;
     return (await this.#throttle.fail(this.addressOf(request), allowed, refusal)) ?? refusal;
   }
@@ -138,7 +138,11 @@ export class Authenticator {
     return this.#settings;
   }
 
-  #identify(presented: Presented, admission: Admission, request?: AuthRequest): Principal | Promise<Principal> {
+  #identify(
+    presented: RawCredentials,
+    admission: AuthRequirements,
+    request?: AuthRequest,
+  ): Principal | Promise<Principal> {
     const settings = this.#current;
     const now = this.context.clock();
     const known = settings.verified.get(presented.id);
@@ -163,14 +167,14 @@ export class Authenticator {
     );
   }
 
-  #keep({ id }: Presented, proof: Proof): Verified {
+  #keep({ id }: RawCredentials, proof: VerifiedCredentials): Verified {
     const staleAt = Math.min(proof.expires, proof.token?.staleAt ?? proof.expires);
     const verified = { proof, staleAt, principals: new WeakMap() };
     this.#current.verified.set(id, verified);
     return verified;
   }
 
-  #admit({ proof, staleAt, principals }: Verified, presented: Presented, admission: Admission): Principal {
+  #admit({ proof, staleAt, principals }: Verified, presented: RawCredentials, admission: AuthRequirements): Principal {
     const { account, token, certificate, label } = proof;
     const { agent, requirements } = admission;
     if (token) requireTrusted(token.issuer, this.#current.trust.issuersOf(agent));
@@ -190,7 +194,7 @@ export class Authenticator {
       scopes: token?.scopes ?? account.scopes,
       claims: token?.claims ?? {},
       credential: label,
-      unmet: (more: Requirements) => unmet(proof, more, admission),
+      unmet: (more: SecurityRequirements) => unmet(proof, more, admission),
     };
     principals.set(admission, principal);
     const expires = token?.expires ?? Number.POSITIVE_INFINITY;
@@ -214,7 +218,7 @@ export class Authenticator {
     origin.refusal = tolerated ? undefined : refusal;
   }
 
-  async #refuse(error: unknown, request: AuthRequest, admission: Admission): Promise<never> {
+  async #refuse(error: unknown, request: AuthRequest, admission: AuthRequirements): Promise<never> {
     if (!(error instanceof Refusal)) throw error;
     const refusal = await this.countFailure(request, error);
     if (refusal.reason !== 'bad_credential') throw refusal;

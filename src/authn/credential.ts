@@ -29,12 +29,12 @@ export function badCredential(message: string, options?: RefusalOptions): Refusa
 }
 
 /** A genuine credential past its time. It is never throttled, since a client renews its token only on a 401. */
-export class Expired extends Refusal {
+export class CredentialExpired extends Refusal {
   constructor(what: string, at: number) {
     super('bad_credential', `${what} expired at ${new Date(at).toISOString()}`);
   }
 }
 
 export function requireUnexpired(what: string, expires: number, now: number): void {
-  if (now >= expires) throw new Expired(what, expires);
+  if (now >= expires) throw new CredentialExpired(what, expires);
 }

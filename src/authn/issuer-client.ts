@@ -8,7 +8,7 @@ const MAX_REPLY_BYTES = 1024 * 1024;
 const MAX_CONNECTIONS = 16;
 
 /** The issuer was reached, but gave no answer that can be used. */
-export class BadReply extends Error {
+export class IssuerResponseError extends Error {
   constructor(
     message: string,
     readonly status: number,
@@ -37,7 +37,7 @@ export class IssuerClient {
       throw new Error(`${url} names the issuer ${quote(String(metadata.issuer))}, but the config has ${issuer}`);
     };
     return at(`${origin}${path}/.well-known/openid-configuration`).catch((error: unknown) => {
-      if (error instanceof BadReply) return at(`${origin}/.well-known/oauth-authorization-server${path}`);
+      if (error instanceof IssuerResponseError) return at(`${origin}/.well-known/oauth-authorization-server${path}`);
       throw error;
     });
   }
@@ -68,13 +68,13 @@ export class IssuerClient {
       signal: AbortSignal.timeout(this.settings.timeouts.issuer),
     };
     const reply = await fetchWhole(this.#dispatcher, request, MAX_REPLY_BYTES);
-    if (reply.status !== 200) throw new BadReply(`${url} answered ${reply.status}`, reply.status);
+    if (reply.status !== 200) throw new IssuerResponseError(`${url} answered ${reply.status}`, reply.status);
     try {
       const json: unknown = JSON.parse(new TextDecoder().decode(reply.body));
       if (isObject(json)) return json;
     } catch {
       // The parser's message would quote the reply, which may echo a token.
     }
-    throw new BadReply(`${url} did not answer with a JSON object`, reply.status);
+    throw new IssuerResponseError(`${url} did not answer with a JSON object`, reply.status);
   }
 }

@@ -1,6 +1,6 @@
 import { BUILTIN_ISSUER, type Config } from '../config/config.ts';
 import type { Problems } from '../config/problems.ts';
-import type { Timeouts } from '../config/schema/bounds.ts';
+import type { Timeouts } from '../config/schema/limits.ts';
 import type { IssuerConfig } from '../config/schema/orgs.ts';
 import { bareHost, isLoopback } from '../core/network.ts';
 import { readCertificates } from './pem.ts';

@@ -6,7 +6,7 @@ import { sha256 } from './credential.ts';
 const MAX_INTERMEDIATES = 8;
 
 /** Certificates as a client sent them. It holds the leaf's private key; nothing else has been checked. */
-export interface Chain {
+export interface CertificateChain {
   readonly leaf: X509Certificate;
   readonly intermediates: readonly X509Certificate[];
   /** The leaf's SHA-256 in hex. */
@@ -18,7 +18,7 @@ export interface Chain {
 /** The other end of a connection. */
 export interface Peer {
   readonly address: string;
-  readonly chain: Chain | undefined;
+  readonly chain: CertificateChain | undefined;
 }
 
 /**
@@ -32,7 +32,7 @@ export function capturePeer(socket: TLSSocket | Socket): Peer {
   return { address: unmapped(socket.remoteAddress ?? ''), chain: chainOf(certificates) };
 }
 
-export function chainOf(certificates: readonly X509Certificate[]): Chain | undefined {
+export function chainOf(certificates: readonly X509Certificate[]): CertificateChain | undefined {
   const [leaf, ...intermediates] = certificates.slice(0, MAX_INTERMEDIATES + 1);
   if (!leaf) return undefined;
   const id = sha256(Buffer.concat([leaf, ...intermediates].map(({ raw }) => raw)));

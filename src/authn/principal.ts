@@ -1,4 +1,4 @@
-import type { Requirements } from '../a2a/card.ts';
+import type { SecurityRequirements } from '../a2a/card.ts';
 import type { Caller } from '../core/caller.ts';
 import type { JsonObject } from '../core/json.ts';
 import type { Refusal } from '../core/refusal.ts';
@@ -13,5 +13,5 @@ export interface Principal {
   /** For the audit log: `none`, `key`, `token:corp`, `certificate+key`. */
   readonly credential: string;
   /** Why a skill's own requirements are not met, if they are not. */
-  readonly unmet: (requirements: Requirements) => Refusal | undefined;
+  readonly unmet: (requirements: SecurityRequirements) => Refusal | undefined;
 }

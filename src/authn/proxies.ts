@@ -6,9 +6,9 @@ import { inRanges } from '../core/network.ts';
 import { messageOf } from '../core/refusal.ts';
 import { badCredential } from './credential.ts';
 import { growingCache } from './growing-cache.ts';
-import { type Chain, chainOf, type Peer, unmapped } from './peer.ts';
+import { type CertificateChain, chainOf, type Peer, unmapped } from './peer.ts';
 import { pemBlocks } from './pem.ts';
-import type { AuthRequest } from './presented.ts';
+import type { AuthRequest } from './raw-credentials.ts';
 
 /** The headers in which a balancer forwards certificates. RFC 9440 has a second one for the intermediates. */
 export function certificateHeaders({ trustedProxies }: Config): string[] {
@@ -18,11 +18,15 @@ export function certificateHeaders({ trustedProxies }: Config): string[] {
 }
 
 /** What balancers say about a client, believed only from the configured addresses. */
-export class Proxies {
+export class TrustedProxies {
   readonly #isProxy: (address: string) => boolean;
   readonly #headers: readonly string[];
   readonly #verdicts = growingCache<boolean>(4096);
-  readonly #chains = new LRUCache<string, Chain>({ max: 4096, maxSize: 16e6, sizeCalculation: (_, key) => key.length });
+  readonly #chains = new LRUCache<string, CertificateChain>({
+    max: 4096,
+    maxSize: 16e6,
+    sizeCalculation: (_, key) => key.length,
+  });
 
   constructor(config: Config) {
     this.#isProxy = inRanges(config.trustedProxies?.addresses ?? []);
@@ -67,7 +71,7 @@ export class Proxies {
   }
 }
 
-function parseForwarded(value: string, header: string): Chain | undefined {
+function parseForwarded(value: string, header: string): CertificateChain | undefined {
   try {
     const text = decodeURIComponent(/^(by|hash|cert|chain|subject|uri|dns)=/i.test(value) ? envoyPem(value) : value);
     // RFC 9440 puts colons around base64 DER; HAProxy and Traefik send it bare.

@@ -1,14 +1,24 @@
-import { type Alternative, DEFAULT_KEY_HEADER, type Demand, type Requirements, type Scheme } from '../a2a/card.ts';
+import {
+  DEFAULT_KEY_HEADER,
+  type SchemeRequirement,
+  type SecurityRequirement,
+  type SecurityRequirements,
+  type SecurityScheme,
+} from '../a2a/card.ts';
 import { scope as scopeSchema } from '../config/schema/values.ts';
 import { ANONYMOUS } from '../core/caller.ts';
 import { quote, Refusal, type RefusalOptions } from '../core/refusal.ts';
-import { type Admission, keyName } from './admission.ts';
-import type { Proof } from './verifier.ts';
+import { type AuthRequirements, keyName } from './auth-requirements.ts';
+import type { VerifiedCredentials } from './verifier.ts';
 
 type Scopes = ReadonlySet<string>;
 
 /** Why verified credentials do not meet these requirements, if they do not. */
-export function unmet(proof: Proof, requirements: Requirements, admission: Admission): Refusal | undefined {
+export function unmet(
+  proof: VerifiedCredentials,
+  requirements: SecurityRequirements,
+  admission: AuthRequirements,
+): Refusal | undefined {
   if (requirements.length === 0) return undefined;
   let fewestMissing: readonly string[] | undefined;
   for (const alternative of requirements) {
@@ -29,7 +39,7 @@ export function unmet(proof: Proof, requirements: Requirements, admission: Admis
 }
 
 /** The scopes that an alternative still needs, or nothing if one of its schemes has no credential at all. */
-function missingScopes(proof: Proof, alternative: Alternative): string[] | undefined {
+function missingScopes(proof: VerifiedCredentials, alternative: SecurityRequirement): string[] | undefined {
   const missing: string[] = [];
   const standIns = standInsFor(proof, alternative);
   for (const demand of alternative) {
@@ -46,7 +56,7 @@ function missingScopes(proof: Proof, alternative: Alternative): string[] | undef
  * The scopes of each credential that may take the place of a key, which only those of an external org may. One that the
  * alternative asks for in its own right does not count again, or two factors would become one.
  */
-function standInsFor({ account, certificate, token }: Proof, alternative: Alternative): Scopes[] {
+function standInsFor({ account, certificate, token }: VerifiedCredentials, alternative: SecurityRequirement): Scopes[] {
   const standIns: Scopes[] = [];
   if (!account.caller.external) return standIns;
   if (certificate && !alternative.some(isMutualTls)) standIns.push(account.scopes);
@@ -54,11 +64,11 @@ function standInsFor({ account, certificate, token }: Proof, alternative: Altern
   return standIns;
 }
 
-const isMutualTls = ({ scheme }: Demand): boolean => scheme.kind === 'mtls';
-const isOAuth2 = ({ scheme }: Demand): boolean => scheme.kind === 'oauth2';
+const isMutualTls = ({ scheme }: SchemeRequirement): boolean => scheme.kind === 'mtls';
+const isOAuth2 = ({ scheme }: SchemeRequirement): boolean => scheme.kind === 'oauth2';
 
 /** The scopes of each credential that fits a scheme. */
-function candidates(proof: Proof, scheme: Scheme, standIns: Scopes[]): Scopes[] {
+function candidates(proof: VerifiedCredentials, scheme: SecurityScheme, standIns: Scopes[]): Scopes[] {
   const own = proof.account.scopes;
   const token = proof.token ? [proof.token.scopes] : [];
 
@@ -80,12 +90,12 @@ function candidates(proof: Proof, scheme: Scheme, standIns: Scopes[]): Scopes[] 
   }
 }
 
-export function noCredential(requirements: Requirements, admission: Admission): Refusal {
+export function noCredential(requirements: SecurityRequirements, admission: AuthRequirements): Refusal {
   const message = `a credential is needed; send ${describe(requirements)}`;
   return challenged('no_credential', message, admission, { fix: admission.unmeetable });
 }
 
-export function lacksScopes(callerId: string, scopes: readonly string[], admission: Admission): Refusal {
+export function lacksScopes(callerId: string, scopes: readonly string[], admission: AuthRequirements): Refusal {
   // The scopes come from the agent's card, and not all text is safe in a header.
   const named = [...new Set(scopes)].filter((scope) => scopeSchema.safeParse(scope).success).join(' ');
   return new Refusal('missing_scope', `this credential lacks the scope ${scopes.map(quote).join(' and ')}`, {
@@ -98,20 +108,20 @@ export function lacksScopes(callerId: string, scopes: readonly string[], admissi
 export function challenged(
   reason: 'no_credential' | 'bad_credential' | 'insufficient_credential',
   message: string,
-  { challenge }: Admission,
+  { challenge }: AuthRequirements,
   options: RefusalOptions,
 ): Refusal {
   const value = reason === 'bad_credential' ? `${challenge}, error="invalid_token"` : challenge;
   return new Refusal(reason, message, { ...options, headers: { 'www-authenticate': value } });
 }
 
-function describe(requirements: Requirements): string {
+function describe(requirements: SecurityRequirements): string {
   const ways = requirements.filter((alternative) => alternative.length > 0);
   if (ways.length === 0) return `an API key in ${DEFAULT_KEY_HEADER}, a bearer token or a client certificate`;
   return [...new Set(ways.map((alternative) => alternative.map(describeDemand).join(' with ')))].join(', or ');
 }
 
-function describeDemand({ name, scheme }: Demand): string {
+function describeDemand({ name, scheme }: SchemeRequirement): string {
   switch (scheme.kind) {
     case 'apiKey':
       return `an API key in the ${scheme.in === 'query' ? 'query parameter' : scheme.in} ${quote(scheme.name)}`;

@@ -9,7 +9,7 @@ import { Refusal } from '../core/refusal.ts';
  * Counts bad credentials by address. It is consulted only after a credential has failed, so that a valid caller behind
  * the same NAT or balancer is never locked out.
  */
-export class Throttle {
+export class FailureThrottle {
   readonly #limiter = new RateLimiterMemory({ points: 1, duration: 60 });
   /** Until when each address is throttled. Evicting from here bounds the limiter, which has no cap of its own. */
   readonly #until = new LRUCache<string, number>({

@@ -6,9 +6,9 @@ import { SECOND } from '../core/clock.ts';
 import { quote, Refusal } from '../core/refusal.ts';
 import type { AccessToken } from './access-token.ts';
 import { badCredential, requireUnexpired } from './credential.ts';
+import { ExternalIssuer, type IssuerContext } from './external-issuer.ts';
 import type { IssuerSettings } from './issuer-settings.ts';
-import { type IssuerContext, OutsideIssuer } from './outside-issuer.ts';
-import type { Bearer } from './presented.ts';
+import type { Bearer } from './raw-credentials.ts';
 
 /** Throws a refusal unless the built-in issuer signed this as an access token. */
 export type VerifyOwnToken = (text: string) => AccessToken;
@@ -27,20 +27,20 @@ const MAY_BE_OPAQUE = /^(?!a2a[gs]_)[!-~]{1,4096}$/;
 const INACTIVE_MS = 5 * SECOND;
 
 /** Sends each token to the one issuer that can verify it, and remembers what that issuer said. */
-export class Tokens {
-  #outside = new Map<string, OutsideIssuer>();
+export class TokenVerifier {
+  #outside = new Map<string, ExternalIssuer>();
   #publicUrl = '';
   /** By the token's hash. An entry counts only while the very issuer object that made it is in use. */
-  readonly #verified = new LRUCache<string, { token: AccessToken; by: OutsideIssuer }>({ max: 50_000 });
+  readonly #verified = new LRUCache<string, { token: AccessToken; by: ExternalIssuer }>({ max: 50_000 });
   readonly #refused = new LRUCache<string, Refusal>({ max: 10_000, ttl: INACTIVE_MS });
-  readonly #pending = new Map<string, { by: OutsideIssuer; result: Promise<AccessToken> }>();
+  readonly #pending = new Map<string, { by: ExternalIssuer; result: Promise<AccessToken> }>();
 
   constructor(
     private readonly context: IssuerContext,
     private readonly verifyOwnToken: VerifyOwnToken,
   ) {}
 
-  get outside(): ReadonlyMap<string, OutsideIssuer> {
+  get outside(): ReadonlyMap<string, ExternalIssuer> {
     return this.#outside;
   }
 
@@ -52,7 +52,7 @@ export class Tokens {
       issuers.map((settings) => {
         const kept = before.get(settings.name);
         const same = kept && isDeepStrictEqual(kept.settings, settings);
-        return [settings.name, same ? kept : new OutsideIssuer(settings, this.context)];
+        return [settings.name, same ? kept : new ExternalIssuer(settings, this.context)];
       }),
     );
     this.#refused.clear();
@@ -91,7 +91,7 @@ export class Tokens {
 
   async #remember(
     hash: string,
-    by: OutsideIssuer,
+    by: ExternalIssuer,
     asking: Promise<AccessToken>,
     costly: boolean,
   ): Promise<AccessToken> {
@@ -111,7 +111,7 @@ export class Tokens {
   }
 
   /** The unverified `iss` only chooses among configured issuers. Nothing stands for the built-in one. */
-  #namedIn(jwt: string): OutsideIssuer | undefined {
+  #namedIn(jwt: string): ExternalIssuer | undefined {
     let named: unknown;
     try {
       named = decodeJwt(jwt).iss;
@@ -127,7 +127,7 @@ export class Tokens {
     });
   }
 
-  #introspecting(text: string, trusted: ReadonlySet<string>): OutsideIssuer {
+  #introspecting(text: string, trusted: ReadonlySet<string>): ExternalIssuer {
     const candidates = MAY_BE_OPAQUE.test(text)
       ? [...this.#outside.values()].filter(({ settings }) => trusted.has(settings.name))
       : [];

@@ -1,13 +1,14 @@
 import { BUILTIN_ISSUER, type Config } from '../config/config.ts';
 import type { Problems } from '../config/problems.ts';
-import type { CallerConfig, OrgConfig } from '../config/schema/orgs.ts';
+import { type OrgEntry } from '../config/registry.ts';
+import type { CallerConfig } from '../config/schema/orgs.ts';
 import { didYouMean } from '../config/suggest.ts';
 import { ANONYMOUS, type Caller } from '../core/caller.ts';
 import type { Path } from '../core/json.ts';
 import { type Account, type Registration, secretId, sha256 } from './credential.ts';
 import { compileIssuers, type IssuerSettings } from './issuer-settings.ts';
-import type { Authority } from './x509/authority.ts';
-import { Certificates, certificateKey } from './x509/certificates.ts';
+import type { CertificateAuthority } from './x509/authority.ts';
+import { CertificateVerifier, certificateKey } from './x509/certificates.ts';
 
 export interface Expiry {
   readonly kind: 'ca' | 'crl';
@@ -17,7 +18,6 @@ export interface Expiry {
 
 /** Whom the operator trusts, indexed by what a request presents. */
 export interface Trust {
-  readonly callers: ReadonlyMap<string, Caller>;
   readonly accounts: ReadonlyMap<string, Account>;
   /** By hash. Finding a hash in a map tells a timing attacker nothing about the key. */
   readonly keys: ReadonlyMap<string, Registration>;
@@ -25,7 +25,7 @@ export interface Trust {
   readonly secrets: ReadonlyMap<string, Registration>;
   /** By `clientKey`. */
   readonly clients: ReadonlyMap<string, Registration>;
-  readonly certificates: Certificates;
+  readonly certificates: CertificateVerifier;
   readonly issuers: readonly IssuerSettings[];
   /** The names of the issuers whose tokens an agent takes, or that the gateway's own pages take. */
   readonly issuersOf: (agent: string | undefined) => ReadonlySet<string>;
@@ -38,24 +38,24 @@ export function clientKey(issuer: string, clientId: string): string {
 
 export async function compileTrust(config: Config, problems: Problems): Promise<Trust> {
   const registry = new Registry(config, problems);
-  const authorities = new Map<string, Authority>();
-  for (const [name, org] of Object.entries(config.orgs)) {
-    registry.addOrg(name, org);
+  const authorities = new Map<string, CertificateAuthority>();
+  for (const org of config.registry.orgs) {
+    const { name } = org;
+    registry.addOrg(org);
     if (org.ca === undefined && org.crl.length === 0) continue;
-    const { Authority } = await import('./x509/authority.ts');
-    authorities.set(name, await Authority.compile(config, name, org, problems));
+    const { CertificateAuthority } = await import('./x509/authority.ts');
+    authorities.set(name, await CertificateAuthority.compile(config, name, org, problems));
   }
   warnOfSharedAuthorities(config, authorities, problems);
 
   const { accounts, keys, secrets, tokens, certs, issuersInUse } = registry;
   const chosen = chosenIssuers(config, problems);
   return {
-    callers: new Map([...accounts].map(([id, { caller }]) => [id, caller])),
     accounts,
     keys,
     secrets,
     clients: tokens,
-    certificates: new Certificates(certs, authorities),
+    certificates: new CertificateVerifier(certs, authorities),
     issuers: compileIssuers(config, problems),
     issuersOf: (agent) => (agent === undefined ? undefined : chosen.get(agent)) ?? issuersInUse,
     expiries: [...authorities.values()].flatMap(({ expiries }) => expiries),
@@ -78,14 +78,15 @@ class Registry {
     private readonly problems: Problems,
   ) {}
 
-  addOrg(orgName: string, org: OrgConfig): void {
+  addOrg(org: OrgEntry): void {
+    const { name: orgName } = org;
     if (orgName === ANONYMOUS.org) {
       this.#complain(['orgs', orgName], `${orgName} stands for callers with no credential; choose another name`);
     }
-    for (const [name, entry] of Object.entries(org.callers)) {
-      const caller = { id: `${orgName}/${name}`, org: orgName, external: org.external };
+    for (const entry of org.callers) {
+      const caller = { id: entry.id, org: orgName, external: org.external };
       const account = { caller, scopes: new Set(entry.scopes) };
-      const path = ['orgs', orgName, 'callers', name];
+      const path = ['orgs', orgName, 'callers', entry.name];
       this.accounts.set(caller.id, account);
       this.#check(caller, entry, org, path);
 
@@ -113,7 +114,7 @@ class Registry {
     }
   }
 
-  #check({ id, external }: Caller, { keys, secrets, certs, tokens }: CallerConfig, org: OrgConfig, path: Path): void {
+  #check({ id, external }: Caller, { keys, secrets, certs, tokens }: CallerConfig, org: OrgEntry, path: Path): void {
     for (const [index, { issuer }] of tokens.entries()) {
       if (Object.hasOwn(this.config.issuers, issuer)) continue;
       const advice = didYouMean(issuer, Object.keys(this.config.issuers));
@@ -151,7 +152,7 @@ function chosenIssuers(config: Config, problems: Problems): Map<string, Readonly
 
 function warnOfSharedAuthorities(
   config: Config,
-  authorities: ReadonlyMap<string, Authority>,
+  authorities: ReadonlyMap<string, CertificateAuthority>,
   problems: Problems,
 ): void {
   const firstUser = new Map<string, string>();
@@ -159,7 +160,7 @@ function warnOfSharedAuthorities(
     for (const { fingerprint256 } of anchors) {
       const other = firstUser.get(fingerprint256) ?? org;
       firstUser.set(fingerprint256, other);
-      if (other === org || ![org, other].some((name) => config.orgs[name]?.external)) continue;
+      if (other === org || ![org, other].some((name) => config.registry.org(name)?.external)) continue;
       const risk = 'so whoever runs it can pass as either; give each org a CA, or an intermediate, of its own';
       problems.warn(config.at('orgs', org, 'ca'), `${org} and ${other} trust the same CA, ${risk}`);
     }

@@ -3,13 +3,13 @@ import { ANONYMOUS } from '../core/caller.ts';
 import { quote } from '../core/refusal.ts';
 import type { AccessToken } from './access-token.ts';
 import { type Account, badCredential, type Registration, requireUnexpired } from './credential.ts';
-import type { Presented, PresentedKey } from './presented.ts';
+import type { RawApiKey, RawCredentials } from './raw-credentials.ts';
 import { clientKey, type Trust } from './trust.ts';
 
 /** Credentials that are all genuine and name one caller. No agent's requirements have been applied yet. */
-export interface Proof {
+export interface VerifiedCredentials {
   readonly account: Account;
-  readonly keys: readonly PresentedKey[];
+  readonly keys: readonly RawApiKey[];
   /** Whether an API key came as a bearer token. */
   readonly bearerKey: boolean;
   readonly certificate: boolean;
@@ -23,7 +23,7 @@ export interface Proof {
 const NOBODY: Account = { caller: ANONYMOUS, scopes: new Set() };
 
 /** Verifies what needs no issuer: keys and the certificate. */
-export function verifyLocally({ keys, bearer, chain }: Presented, trust: Trust, now: number): Proof {
+export function verifyLocally({ keys, bearer, chain }: RawCredentials, trust: Trust, now: number): VerifiedCredentials {
   const bearerKey = bearer !== undefined && trust.keys.has(bearer.hash);
   const found = [...keys, ...(bearerKey ? [bearer] : [])].map(({ hash }) => {
     const key = trust.keys.get(hash);
@@ -38,7 +38,13 @@ export function verifyLocally({ keys, bearer, chain }: Presented, trust: Trust, 
 }
 
 /** Adds a token that its issuer has vouched for. */
-export function withToken(proof: Proof, token: AccessToken, { chain }: Presented, trust: Trust, now: number): Proof {
+export function withToken(
+  proof: VerifiedCredentials,
+  token: AccessToken,
+  { chain }: RawCredentials,
+  trust: Trust,
+  now: number,
+): VerifiedCredentials {
   if (token.boundTo !== undefined && token.boundTo !== chain?.fingerprint) {
     throw badCredential(`the token is bound to a client certificate, but came with ${chain ? 'another' : 'none'}`);
   }
@@ -58,7 +64,7 @@ export function withToken(proof: Proof, token: AccessToken, { chain }: Presented
 }
 
 /** A built-in token lasts only as long as the secret that got it, or else the certificate that it is bound to. */
-function ownHolder({ client, secret, boundTo }: AccessToken, proof: Proof, trust: Trust): Registration {
+function ownHolder({ client, secret, boundTo }: AccessToken, proof: VerifiedCredentials, trust: Trust): Registration {
   const holder = secret === undefined ? boundTo !== undefined && proof : trust.secrets.get(secret);
   if (holder && holder.account.caller.id === client) return holder;
   throw badCredential('the token has been revoked', { detail: `${client} no longer has the credential that got it` });

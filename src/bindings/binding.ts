@@ -5,7 +5,7 @@ import type { Envelope } from '../a2a/read-request.ts';
 import type { Path } from '../core/json.ts';
 import type { Refusal } from '../core/refusal.ts';
 
-export interface Incoming {
+export interface BindingRequest {
   readonly method: string;
   /** Below the binding's base URL, still encoded. */
   readonly path: string;
@@ -17,27 +17,27 @@ export interface Incoming {
   readonly version: string | undefined;
 }
 
-export interface Outgoing {
+export interface EncodedRequest {
   readonly method: string;
   readonly path: string;
   readonly body: Buffer | null;
 }
 
 /** What a binding must know of an agent. */
-export interface Offer {
+export interface AgentInterface {
   readonly endpoints: readonly Endpoint[];
   /** Its extension methods, by JSON-RPC name. */
   readonly methods: ReadonlyMap<string, Operation>;
   readonly maxDepth: number;
 }
 
-export interface Decoded extends Envelope {
+export interface DecodedRequest extends Envelope {
   /** The request for the agent: the bytes that were checked, but for the edits. */
-  outgoing(endpoint: Endpoint, edits: readonly Edit[]): Outgoing;
+  outgoing(endpoint: Endpoint, edits: readonly Edit[]): EncodedRequest;
 }
 
 /** A reply, or one event of a stream. */
-export interface Payload {
+export interface DecodedResponse {
   readonly document: Document;
   /** Whether it is the agent's own error. */
   readonly failed: boolean;
@@ -46,7 +46,7 @@ export interface Payload {
 }
 
 /** A refusal in a binding's words. */
-export interface Said {
+export interface ErrorResponse {
   readonly status: number;
   readonly contentType: string;
   readonly body: string;
@@ -54,24 +54,28 @@ export interface Said {
 }
 
 /** One request's framing. It remembers what a refusal must repeat, such as the JSON-RPC id. */
-export interface Wire {
+export interface ServerCodec {
   /** Throws a refusal if the request is malformed or unknown. */
-  decode(incoming: Incoming, offer: Offer): Decoded;
+  decode(incoming: BindingRequest, offer: AgentInterface): DecodedRequest;
   /** Takes what it can for a refusal from a request that will not be decoded. */
-  glance?(body: Buffer): void;
-  say(refusal: Refusal, message: string): Said;
+  peekRequestId?(body: Buffer): void;
+  formatError(refusal: Refusal, message: string): ErrorResponse;
   /** The last event of an SSE stream that has already begun. */
-  sayInStream?(refusal: Refusal, message: string): string;
+  formatStreamError?(refusal: Refusal, message: string): string;
 }
 
 /** All that differs between JSON-RPC, HTTP+JSON and gRPC once a request is decoded. */
-export interface Codec {
+export interface ClientCodec {
   /** An object with nothing in it. */
   readonly empty: Uint8Array;
   /** Throws if the bytes are not a reply in this binding. */
-  open(bytes: Buffer | string, status: number, operation: Operation, dialect: Dialect): Payload;
+  decodeResponse(bytes: Buffer | string, status: number, operation: Operation, dialect: Dialect): DecodedResponse;
   /** A call of the gateway's own about a task. */
-  compose(operation: OperationName, endpoint: Endpoint, taskId: string): Outgoing & { readonly headers: string[] };
+  encodeTaskRequest(
+    operation: OperationName,
+    endpoint: Endpoint,
+    taskId: string,
+  ): EncodedRequest & { readonly headers: string[] };
 }
 
 export const withQuery = (path: string, query: string): string => (query ? `${path}?${query}` : path);

@@ -1,12 +1,16 @@
 import type { Binding } from '../a2a/operations.ts';
-import type { Codec } from './binding.ts';
+import type { ClientCodec } from './binding.ts';
 import { type Framing, WholeFraming } from './framing.ts';
-import { GrpcFraming, grpcCodec } from './grpc.ts';
-import { jsonRpcCodec } from './jsonrpc.ts';
-import { restCodec } from './rest.ts';
+import { GrpcFraming, grpcClientCodec } from './grpc.ts';
+import { jsonRpcClientCodec } from './jsonrpc.ts';
+import { restClientCodec } from './rest.ts';
 import { SseFraming } from './sse.ts';
 
-export const CODECS: Readonly<Record<Binding, Codec>> = { jsonrpc: jsonRpcCodec, rest: restCodec, grpc: grpcCodec };
+export const CLIENT_CODECS: Readonly<Record<Binding, ClientCodec>> = {
+  jsonrpc: jsonRpcClientCodec,
+  rest: restClientCodec,
+  grpc: grpcClientCodec,
+};
 
 /** The reply decides, not the request: a streaming call that fails early is answered in plain JSON. */
 export function framingFor(binding: Binding, status: number, contentType: string): Framing {

@@ -13,7 +13,7 @@ export type FramingKind = 'whole' | 'events' | 'grpc' | 'opaque';
 export interface Framing {
   readonly kind: FramingKind;
   /** Bytes of a frame that is not complete yet. */
-  readonly held: number;
+  readonly buffered: number;
   push(chunk: Buffer): Frame[];
   end(): Frame[];
   /** The frame's bytes with another payload. */
@@ -24,7 +24,7 @@ const NO_FRAMES: Frame[] = [];
 
 /** A plain reply is a stream of one frame. */
 export class WholeFraming implements Framing {
-  held = 0;
+  buffered = 0;
   readonly #chunks: Buffer[] = [];
 
   get kind(): FramingKind {
@@ -33,13 +33,13 @@ export class WholeFraming implements Framing {
 
   push(chunk: Buffer): Frame[] {
     this.#chunks.push(chunk);
-    this.held += chunk.length;
+    this.buffered += chunk.length;
     return NO_FRAMES;
   }
 
   end(): Frame[] {
-    const bytes = join(this.#chunks);
-    this.held = 0;
+    const bytes = concat(this.#chunks);
+    this.buffered = 0;
     return [{ bytes, payload: bytes.length > 0 ? bytes : undefined }];
   }
 
@@ -51,13 +51,13 @@ export class WholeFraming implements Framing {
 /** What a declared route answers is not A2A, and passes chunk by chunk. */
 export const opaqueFraming: Framing = {
   kind: 'opaque',
-  held: 0,
+  buffered: 0,
   push: (bytes) => [{ bytes, payload: undefined }],
   end: () => NO_FRAMES,
   replace: ({ bytes }) => bytes,
 };
 
 /** Copies only if there is more than one. */
-export function join(chunks: readonly Buffer[]): Buffer {
+export function concat(chunks: readonly Buffer[]): Buffer {
   return (chunks.length === 1 ? chunks[0] : undefined) ?? Buffer.concat(chunks);
 }

@@ -1,31 +1,31 @@
-import { type Dialect, type OperationName, SPELLINGS, spell } from '../a2a/operations.ts';
+import { type Dialect, type OperationName, WIRE_METHODS, wireMethod } from '../a2a/operations.ts';
 import { PROTO_MESSAGES, RPC_STATUS } from '../a2a/proto-messages.ts';
-import { encodeMessage, type Message, ProtoDocument } from '../a2a/protobuf.ts';
+import { encodeMessage, ProtoDocument, type ProtoMessage } from '../a2a/protobuf.ts';
 import { GRPC_CODES, messageOf, quote, REASONS, Refusal } from '../core/refusal.ts';
 import {
-  type Codec,
-  type Decoded,
+  type AgentInterface,
+  type BindingRequest,
+  type ClientCodec,
+  type DecodedRequest,
   ERROR_INFO,
+  type ErrorResponse,
   errorInfo,
-  type Incoming,
-  type Offer,
-  type Said,
-  type Wire,
+  type ServerCodec,
 } from './binding.ts';
-import { type Frame, type Framing, type FramingKind, join } from './framing.ts';
+import { concat, type Frame, type Framing, type FramingKind } from './framing.ts';
 
 const GRPC_TYPE = 'application/grpc';
 /** Before each message: a byte that says whether it is compressed, and its length in four. */
 const PREFIX = 5;
 
 const METHODS = new Map(
-  SPELLINGS.filter(({ binding }) => binding === 'grpc').map((spelling) => [spelling.method, spelling]),
+  WIRE_METHODS.filter(({ binding }) => binding === 'grpc').map((spelling) => [spelling.method, spelling]),
 );
 
 export const isGrpcMethod = (path: string): boolean => METHODS.has(path);
 
-function messagesOf(operation: string, { version }: Dialect): readonly [request: Message, reply: Message] {
-  const messages: Partial<Record<string, readonly [Message, Message]>> =
+function messagesOf(operation: string, { version }: Dialect): readonly [request: ProtoMessage, reply: ProtoMessage] {
+  const messages: Partial<Record<string, readonly [ProtoMessage, ProtoMessage]>> =
     PROTO_MESSAGES[version === '1.0' ? '1.0' : '0.3'];
   return messages[operation] ?? [{}, {}];
 }
@@ -36,8 +36,8 @@ function framed(message: Uint8Array): Buffer {
   return frame;
 }
 
-export const grpcWire: Wire = {
-  decode({ path, body, contentType: type }: Incoming, { maxDepth }: Offer): Decoded {
+export const grpcServerCodec: ServerCodec = {
+  decode({ path, body, contentType: type }: BindingRequest, { maxDepth }: AgentInterface): DecodedRequest {
     const spelling = METHODS.get(path);
     if (!spelling) throw new Refusal('unknown_method', `Method not found: ${quote(path)}`);
     if (type !== GRPC_TYPE && type !== `${GRPC_TYPE}+proto`) {
@@ -66,7 +66,7 @@ export const grpcWire: Wire = {
     };
   },
 
-  say(refusal: Refusal, message: string): Said {
+  formatError(refusal: Refusal, message: string): ErrorResponse {
     const code = GRPC_CODES[REASONS[refusal.reason].grpc];
     const status = encodeMessage(
       { code, message, details: [{ typeUrl: ERROR_INFO, value: errorInfo(refusal) }] },
@@ -82,25 +82,25 @@ export const grpcWire: Wire = {
   },
 };
 
-export const grpcCodec: Codec = {
+export const grpcClientCodec: ClientCodec = {
   empty: new Uint8Array(),
 
-  open(bytes, _status, operation, dialect) {
+  decodeResponse(bytes, _status, operation, dialect) {
     const document = new ProtoDocument(bytes as Buffer, messagesOf(operation.name, dialect)[1]);
     return { document, failed: false, result: document.value, path: [] };
   },
 
-  compose(operation: OperationName, endpoint, id) {
+  encodeTaskRequest(operation: OperationName, endpoint, id) {
     const fields = { id, name: `tasks/${id}`, tenant: endpoint.tenant || undefined };
     const body = framed(encodeMessage(fields, messagesOf(operation, endpoint)[0]));
     const headers = ['content-type', GRPC_TYPE, 'a2a-version', endpoint.version];
-    return { method: 'POST', path: spell(operation, endpoint).method, headers, body };
+    return { method: 'POST', path: wireMethod(operation, endpoint).method, headers, body };
   },
 };
 
 /** Cuts a reply into its length-prefixed messages. */
 export class GrpcFraming implements Framing {
-  held = 0;
+  buffered = 0;
   #chunks: Buffer[] = [];
   #needed = PREFIX;
 
@@ -110,10 +110,10 @@ export class GrpcFraming implements Framing {
 
   push(chunk: Buffer): Frame[] {
     this.#chunks.push(chunk);
-    this.held += chunk.length;
-    if (this.held < this.#needed) return [];
+    this.buffered += chunk.length;
+    if (this.buffered < this.#needed) return [];
 
-    let bytes = join(this.#chunks);
+    let bytes = concat(this.#chunks);
     const frames: Frame[] = [];
     for (;;) {
       this.#needed = bytes.length < PREFIX ? PREFIX : PREFIX + bytes.readUInt32BE(1);
@@ -123,12 +123,12 @@ export class GrpcFraming implements Framing {
       bytes = bytes.subarray(this.#needed);
     }
     this.#chunks = bytes.length > 0 ? [bytes] : [];
-    this.held = bytes.length;
+    this.buffered = bytes.length;
     return frames;
   }
 
   end(): Frame[] {
-    if (this.held > 0) throw new Error('it ended inside a message');
+    if (this.buffered > 0) throw new Error('it ended inside a message');
     return [];
   }
 

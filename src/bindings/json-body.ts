@@ -1,13 +1,13 @@
 import { JsonDocument } from '../a2a/json.ts';
 import { quote, Refusal } from '../core/refusal.ts';
-import type { Incoming } from './binding.ts';
+import type { BindingRequest } from './binding.ts';
 
 export const JSON_TYPE = 'application/json';
 
 const JSON_IN_UTF8 = /^application\/(?:a2a\+)?json\s*(?:;\s*charset=("?)utf-?8\1\s*)?;?$/i;
 
 /** Reads a body as UTF-8 JSON, and refuses any label under which an agent might decode it as something else. */
-export function readJsonBody({ body, contentType: type }: Incoming, maxDepth: number): JsonDocument {
+export function readJsonBody({ body, contentType: type }: BindingRequest, maxDepth: number): JsonDocument {
   if (type !== JSON_TYPE && !JSON_IN_UTF8.test(type)) {
     throw new Refusal('unsupported_media', `Content-Type is ${quote(type)}; send application/json in UTF-8`);
   }

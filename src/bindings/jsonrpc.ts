@@ -1,40 +1,40 @@
-import { Fields, fold, Shape } from '../a2a/fields.ts';
+import { FieldReader, FieldSet, normalizeKey } from '../a2a/fields.ts';
 import { JsonDocument } from '../a2a/json.ts';
-import { SPELLINGS, type Spelling, spell, type Version } from '../a2a/operations.ts';
+import { type Version, WIRE_METHODS, type WireMethod, wireMethod } from '../a2a/operations.ts';
 import { isObject } from '../core/json.ts';
 import { quote, REASONS, type Reason, Refusal } from '../core/refusal.ts';
 import {
-  type Codec,
-  type Decoded,
+  type AgentInterface,
+  type BindingRequest,
+  type ClientCodec,
+  type DecodedRequest,
   ERROR_INFO,
+  type ErrorResponse,
   errorInfo,
-  type Incoming,
-  type Offer,
-  type Said,
-  type Wire,
+  type ServerCodec,
   withQuery,
 } from './binding.ts';
 import { JSON_TYPE, readJsonBody } from './json-body.ts';
 import { tenantsIn } from './query.ts';
 import { errorEvent, SSE_TYPE } from './sse.ts';
 
-const JSONRPC_METHODS: ReadonlyMap<string, Spelling> = new Map(
-  SPELLINGS.filter(({ binding }) => binding === 'jsonrpc').map((spelling) => [spelling.method, spelling]),
+const JSONRPC_METHODS: ReadonlyMap<string, WireMethod> = new Map(
+  WIRE_METHODS.filter(({ binding }) => binding === 'jsonrpc').map((spelling) => [spelling.method, spelling]),
 );
 
-const A2A_METHODS = new Set([...JSONRPC_METHODS.keys(), 'tasks/list'].map(fold));
+const A2A_METHODS = new Set([...JSONRPC_METHODS.keys(), 'tasks/list'].map(normalizeKey));
 
 /** Whether some agent could take this for an A2A method. */
-export const mayBeA2aMethod = (method: string): boolean => A2A_METHODS.has(fold(method));
+export const mayBeA2aMethod = (method: string): boolean => A2A_METHODS.has(normalizeKey(method));
 
-const ENVELOPE = new Shape('jsonrpc', 'id', 'method', 'params');
+const ENVELOPE = new FieldSet('jsonrpc', 'id', 'method', 'params');
 const PARAMS = ['params'];
 const RESULT = ['result'];
 
 /** An agent gives these with HTTP 200, so the gateway does too. */
 const AS_AN_AGENT_WOULD: ReadonlySet<Reason> = new Set(['task_not_found', 'unknown_method', 'invalid_params']);
 
-export class JsonRpcWire implements Wire {
+export class JsonRpcServerCodec implements ServerCodec {
   /** The request's id as JSON text, in which a large number stays exact. */
   #id = 'null';
   #version: Version | undefined;
@@ -43,7 +43,7 @@ export class JsonRpcWire implements Wire {
   /** @param bare The 0.2 JavaScript client reads an error on a 4xx only if it has no envelope. */
   constructor(private readonly bare = false) {}
 
-  decode(incoming: Incoming, offer: Offer): Decoded {
+  decode(incoming: BindingRequest, offer: AgentInterface): DecodedRequest {
     if (incoming.method !== 'POST') throw new Refusal('invalid_request', 'JSON-RPC calls are made with POST');
     const document = readJsonBody(incoming, offer.maxDepth);
     this.#keepId(document);
@@ -71,7 +71,7 @@ export class JsonRpcWire implements Wire {
     };
   }
 
-  glance(body: Buffer): void {
+  peekRequestId(body: Buffer): void {
     try {
       this.#keepId(JsonDocument.check(body, 64));
     } catch {
@@ -79,7 +79,7 @@ export class JsonRpcWire implements Wire {
     }
   }
 
-  say(refusal: Refusal, message: string): Said {
+  formatError(refusal: Refusal, message: string): ErrorResponse {
     const status = AS_AN_AGENT_WOULD.has(refusal.reason) ? 200 : REASONS[refusal.reason].http;
     const error = this.#error(refusal, message);
     const body = this.bare && status !== 200 ? `{"error":${error}}` : this.#enveloped(error);
@@ -88,7 +88,7 @@ export class JsonRpcWire implements Wire {
     return { status, contentType: asEvent ? SSE_TYPE : JSON_TYPE, body: asEvent ? errorEvent(body) : body };
   }
 
-  sayInStream(refusal: Refusal, message: string): string {
+  formatStreamError(refusal: Refusal, message: string): string {
     return errorEvent(this.#enveloped(this.#error(refusal, message)));
   }
 
@@ -108,14 +108,14 @@ export class JsonRpcWire implements Wire {
   }
 }
 
-function readEnvelope(value: unknown): Fields {
+function readEnvelope(value: unknown): FieldReader {
   const refuse = (fault: string): never => {
     throw new Refusal('invalid_request', fault);
   };
   if (Array.isArray(value)) refuse('JSON-RPC batches are not part of A2A; send one call at a time');
-  let envelope: Fields;
+  let envelope: FieldReader;
   try {
-    envelope = new Fields(value, ENVELOPE, ['the request']);
+    envelope = new FieldReader(value, ENVELOPE, ['the request']);
   } catch (error) {
     return refuse((error as Refusal).message);
   }
@@ -128,10 +128,10 @@ function readEnvelope(value: unknown): Fields {
   return envelope;
 }
 
-export const jsonRpcCodec: Codec = {
+export const jsonRpcClientCodec: ClientCodec = {
   empty: Buffer.from('{}'),
 
-  open(bytes, status) {
+  decodeResponse(bytes, status) {
     const document = JsonDocument.parse(bytes);
     const { value } = document;
     const failed = status >= 400 || (isObject(value) && value.error != null);
@@ -139,9 +139,9 @@ export const jsonRpcCodec: Codec = {
     return { document, failed, result: value.result, path: RESULT };
   },
 
-  compose(operation, endpoint, id) {
+  encodeTaskRequest(operation, endpoint, id) {
     const params = { id, tenant: endpoint.tenant || undefined };
-    const call = { jsonrpc: '2.0', id: 'gateway', method: spell(operation, endpoint).method, params };
+    const call = { jsonrpc: '2.0', id: 'gateway', method: wireMethod(operation, endpoint).method, params };
     const headers = ['content-type', JSON_TYPE, 'a2a-version', endpoint.version];
     return { method: 'POST', path: endpoint.path || '/', headers, body: Buffer.from(JSON.stringify(call)) };
   },

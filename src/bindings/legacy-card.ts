@@ -1,15 +1,15 @@
-import { spell } from '../a2a/operations.ts';
-import type { Decoded, Incoming } from './binding.ts';
+import { wireMethod } from '../a2a/operations.ts';
+import type { BindingRequest, DecodedRequest } from './binding.ts';
 import { QueryDocument } from './query.ts';
-import { RestWire } from './rest.ts';
+import { RestServerCodec } from './rest.ts';
 
-const SPELLING = spell('GetExtendedAgentCard', { binding: 'rest', version: '0.3' });
+const SPELLING = wireMethod('GetExtendedAgentCard', { binding: 'rest', version: '0.3' });
 
 /** In 0.2 the extended card is a plain GET of `{url}/../agent/authenticatedExtendedCard`. */
-export class LegacyCardWire extends RestWire {
+export class LegacyCardCodec extends RestServerCodec {
   static readonly PATH = '/agent/authenticatedExtendedCard';
 
-  override decode({ method }: Incoming): Decoded {
+  override decode({ method }: BindingRequest): DecodedRequest {
     return {
       operation: SPELLING.operation,
       dialect: SPELLING,
@@ -19,7 +19,7 @@ export class LegacyCardWire extends RestWire {
       url: { tenants: [] },
       outgoing: ({ path }) => ({
         method,
-        path: new URL(`.${LegacyCardWire.PATH}`, `http://agent${path}`).pathname,
+        path: new URL(`.${LegacyCardCodec.PATH}`, `http://agent${path}`).pathname,
         body: null,
       }),
     };

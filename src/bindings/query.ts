@@ -1,5 +1,5 @@
-import type { Document, Edit, Raw } from '../a2a/document.ts';
-import { Fields, Shape } from '../a2a/fields.ts';
+import type { Document, Edit, RawValue } from '../a2a/document.ts';
+import { FieldReader, FieldSet } from '../a2a/fields.ts';
 import type { Path } from '../core/json.ts';
 
 /** The parameters of a request that has no body. */
@@ -20,16 +20,16 @@ export class QueryDocument implements Document {
     return Buffer.from(params.toString());
   }
 
-  slice(): Raw[] {
+  slice(): RawValue[] {
     return [];
   }
 }
 
-const TENANT = new Shape('tenant');
+const TENANT = new FieldSet('tenant');
 
 /** Every tenant that a query names. Some agents let it override the one in the body. */
 export function tenantsIn(query: string): string[] {
   if (!query) return [];
-  const last = new Fields(new QueryDocument(query).value, TENANT, ['the query']).text('tenant');
+  const last = new FieldReader(new QueryDocument(query).value, TENANT, ['the query']).text('tenant');
   return last === undefined ? [] : new URLSearchParams(query).getAll('tenant').filter(Boolean);
 }

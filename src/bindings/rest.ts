@@ -1,24 +1,24 @@
 import type { Endpoint } from '../a2a/card.ts';
-import { checkId, invalid } from '../a2a/fields.ts';
+import { checkId, invalidParams } from '../a2a/fields.ts';
 import { JsonDocument } from '../a2a/json.ts';
-import { SPELLINGS, type Spelling, spell, type Version } from '../a2a/operations.ts';
+import { type Version, WIRE_METHODS, type WireMethod, wireMethod } from '../a2a/operations.ts';
 import { quote, REASONS, Refusal } from '../core/refusal.ts';
 import {
-  type Codec,
-  type Decoded,
+  type AgentInterface,
+  type BindingRequest,
+  type ClientCodec,
+  type DecodedRequest,
   ERROR_INFO,
+  type ErrorResponse,
   errorInfo,
-  type Incoming,
-  type Offer,
-  type Said,
-  type Wire,
+  type ServerCodec,
   withQuery,
 } from './binding.ts';
 import { JSON_TYPE, readJsonBody } from './json-body.ts';
 import { QueryDocument, tenantsIn } from './query.ts';
 import { errorEvent } from './sse.ts';
 
-const ROUTES = SPELLINGS.filter(({ binding }) => binding === 'rest').map((spelling) => ({
+const ROUTES = WIRE_METHODS.filter(({ binding }) => binding === 'rest').map((spelling) => ({
   spelling,
   pattern: new RegExp(`^${spelling.method.replace(/\{(\w+)\}/g, '(?<$1>[^/]+)')}/?$`),
 }));
@@ -35,20 +35,20 @@ export const mayBeRestCall = (path: string): boolean => ANY_ROUTE.test(path);
 const READ_AS_ROUTE = /[/\\%]|:(?:cancel|subscribe)$|^(?:\.\.?|tasks|extendedAgentCard)$/i;
 
 interface Target {
-  readonly spelling: Spelling;
+  readonly spelling: WireMethod;
   readonly tenant: string;
   readonly task?: string;
   readonly config?: string;
 }
 
-export class RestWire implements Wire {
+export class RestServerCodec implements ServerCodec {
   #version: Version;
 
   constructor(path = '') {
     this.#version = path.startsWith('/v1/') ? '0.3' : '1.0';
   }
 
-  decode(incoming: Incoming, offer: Offer): Decoded {
+  decode(incoming: BindingRequest, offer: AgentInterface): DecodedRequest {
     const target = findTarget(incoming, offer.endpoints);
     const { spelling } = target;
     this.#version = spelling.version;
@@ -77,7 +77,7 @@ export class RestWire implements Wire {
     };
   }
 
-  say(refusal: Refusal, message: string): Said {
+  formatError(refusal: Refusal, message: string): ErrorResponse {
     const { http, jsonRpc, grpc } = REASONS[refusal.reason];
     const details = [{ '@type': ERROR_INFO, ...errorInfo(refusal) }];
     const body =
@@ -85,12 +85,12 @@ export class RestWire implements Wire {
     return { status: http, contentType: JSON_TYPE, body: JSON.stringify(body) };
   }
 
-  sayInStream(refusal: Refusal, message: string): string {
-    return errorEvent(this.say(refusal, message).body);
+  formatStreamError(refusal: Refusal, message: string): string {
+    return errorEvent(this.formatError(refusal, message).body);
   }
 }
 
-function findTarget({ method, path }: Incoming, endpoints: readonly Endpoint[]): Target {
+function findTarget({ method, path }: BindingRequest, endpoints: readonly Endpoint[]): Target {
   for (const { binding, version, tenant = '' } of endpoints) {
     if (binding !== 'rest') continue;
     const prefix = tenant && `/${encodeURIComponent(tenant)}`;
@@ -115,7 +115,8 @@ function decodeId(segment: string | undefined, kind: string): string | undefined
   if (segment === undefined) return undefined;
   const path = [`the ${kind} id in the path`];
   const value = decodeURIComponent(segment);
-  if (READ_AS_ROUTE.test(value)) throw invalid(path, `is ${quote(value)}, which some agents read as part of the route`);
+  if (READ_AS_ROUTE.test(value))
+    throw invalidParams(path, `is ${quote(value)}, which some agents read as part of the route`);
   return checkId({ value, path }).value;
 }
 
@@ -129,17 +130,17 @@ function pathAt(endpoint: Endpoint, { spelling, task, config }: Omit<Target, 'te
   return endpoint.tenant ? `${base}/${encodeURIComponent(endpoint.tenant)}${route}` : base + route;
 }
 
-export const restCodec: Codec = {
+export const restClientCodec: ClientCodec = {
   empty: Buffer.from('{}'),
 
-  open(bytes, status) {
+  decodeResponse(bytes, status) {
     const document = JsonDocument.parse(bytes);
     const failed = status >= 400 || (document.value as { error?: unknown } | null)?.error != null;
     return { document, failed, result: document.value, path: [] };
   },
 
-  compose(operation, endpoint, task) {
-    const spelling = spell(operation, endpoint);
+  encodeTaskRequest(operation, endpoint, task) {
+    const spelling = wireMethod(operation, endpoint);
     const [method = 'GET'] = spelling.httpMethods;
     const path = pathAt(endpoint, { spelling, task });
     const headers = ['content-type', JSON_TYPE, 'a2a-version', endpoint.version];

@@ -1,4 +1,4 @@
-import { type Frame, type Framing, type FramingKind, join } from './framing.ts';
+import { concat, type Frame, type Framing, type FramingKind } from './framing.ts';
 
 const LF = 0x0a;
 const CR = 0x0d;
@@ -12,7 +12,7 @@ export const errorEvent = (json: string): string => `event: error\ndata: ${json}
 
 /** Cuts Server-Sent Events at each blank line, with any of the three line endings, and never changes a byte. */
 export class SseFraming implements Framing {
-  held = 0;
+  buffered = 0;
   #chunks: Buffer[] | undefined;
   #atLineStart = true;
   #afterCr = false;
@@ -29,7 +29,7 @@ export class SseFraming implements Framing {
     if (this.#afterCr && chunk[0] === LF) {
       at = 1;
       // An event left at its CR, in case no LF followed. A reader that splits on LF is waiting for this one.
-      if (this.held === 0) frames.push({ bytes: chunk.subarray(0, (eventStart = 1)), payload: undefined });
+      if (this.buffered === 0) frames.push({ bytes: chunk.subarray(0, (eventStart = 1)), payload: undefined });
     }
 
     let cr = chunk.indexOf(CR, at);
@@ -48,14 +48,14 @@ export class SseFraming implements Framing {
     this.#afterCr = chunk[chunk.length - 1] === CR;
     if (eventStart < chunk.length) {
       (this.#chunks ??= []).push(chunk.subarray(eventStart));
-      this.held += chunk.length - eventStart;
+      this.buffered += chunk.length - eventStart;
     }
     return frames;
   }
 
   /** Some agents end without the last blank line. If the event is cut short, its payload will not parse. */
   end(): Frame[] {
-    return this.held > 0 ? [this.#complete(Buffer.alloc(0))] : [];
+    return this.buffered > 0 ? [this.#complete(Buffer.alloc(0))] : [];
   }
 
   replace({ bytes }: Frame, payload: Buffer): Buffer {
@@ -65,9 +65,9 @@ export class SseFraming implements Framing {
   }
 
   #complete(last: Buffer): Frame {
-    const bytes = this.#chunks ? join([...this.#chunks, last]) : last;
+    const bytes = this.#chunks ? concat([...this.#chunks, last]) : last;
     this.#chunks = undefined;
-    this.held = 0;
+    this.buffered = 0;
     let payload: string | undefined;
     for (const line of linesOf(bytes)) {
       const data = dataOf(line);

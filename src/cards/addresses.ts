@@ -1,9 +1,10 @@
 import { isIP } from 'node:net';
+import { type RouteConfig, routeMatches } from '../config/schema/agent.ts';
 import { isObject, type JsonObject } from '../core/json.ts';
 import { bareHost, isLoopback } from '../core/network.ts';
 import { listedInterfaces } from './endpoints.ts';
 import { textsOf } from './fields.ts';
-import { type CardContext, grpcAddress, isHttpUrl, parseAddress, publicBase, settingsOf } from './places.ts';
+import { agentSettings, type CardContext, grpcAddress, isHttpUrl, parseAddress, publicBase } from './urls.ts';
 
 const MAX_DEPTH = 64;
 const REMOVED = '[address removed]';
@@ -15,7 +16,7 @@ const MENTION =
 /** Takes the agent's own addresses out of a card, so that no caller learns a way round the gateway. */
 export class AddressFilter {
   readonly #base: string;
-  readonly #routes: readonly string[];
+  readonly #routes: readonly RouteConfig[];
   /** The gateway's, each as `host` or `host:port`. */
   readonly #ours: ReadonlySet<string>;
   /** Host names, at any port. A name that the gateway shares is listed with the agent's port. */
@@ -24,7 +25,7 @@ export class AddressFilter {
   readonly #dialled: ReadonlySet<string>;
 
   constructor(context: CardContext, cards: readonly JsonObject[], base: string) {
-    const { upstream, skills, grpc, card, routes } = settingsOf(context);
+    const { upstream, skills, grpc, card, routes } = agentSettings(context);
     const parse = (texts: unknown): URL[] => textsOf(texts).flatMap((text) => parseAddress(text) ?? []);
     const gateway = parse([publicBase(context, false), publicBase(context, true), grpcAddress(context)]);
     const configured = parse(
@@ -32,7 +33,7 @@ export class AddressFilter {
     );
     const advertised = parse(cards.flatMap(listedInterfaces).flatMap(({ url }) => (url.startsWith('/') ? [] : url)));
     this.#base = base;
-    this.#routes = routes.map(({ path }) => path);
+    this.#routes = routes;
     this.#ours = new Set(gateway.map(({ host }) => host));
     this.#dialled = new Set(configured.map(({ hostname }) => hostname));
     for (const { host, hostname } of [...configured, ...advertised]) {
@@ -96,9 +97,7 @@ export class AddressFilter {
     const url = parseAddress(mention);
     if (!url) return undefined;
     const tail = url.pathname + url.search + url.hash;
-    const declared = this.#routes.some((route) =>
-      route.endsWith('*') ? url.pathname.startsWith(route.slice(0, -1)) : url.pathname === route,
-    );
+    const declared = this.#routes.some((route) => routeMatches(route, url.pathname));
     if (!declared || this.#carriesAgent(tail)) return undefined;
     return (/^ws/i.test(mention) ? this.#base.replace(/^http/, 'ws') : this.#base) + tail;
   }

@@ -1,5 +1,12 @@
 import { isDeepStrictEqual } from 'node:util';
-import type { Alternative, Card, Demand, Endpoint, Requirements, Scheme } from '../a2a/card.ts';
+import type {
+  Card,
+  Endpoint,
+  SchemeRequirement,
+  SecurityRequirement,
+  SecurityRequirements,
+  SecurityScheme,
+} from '../a2a/card.ts';
 import { quote } from '../core/refusal.ts';
 import { canBeMet, describeRequirements } from './requirements.ts';
 
@@ -43,27 +50,27 @@ function describeEndpoint({ binding, version, path, port, tenant }: Endpoint): s
   return `${binding} ${version} at ${place}${tenant === undefined ? '' : ` for tenant ${quote(tenant)}`}`;
 }
 
-function describeShift(subject: string, before: Requirements, after: Requirements): string {
+function describeShift(subject: string, before: SecurityRequirements, after: SecurityRequirements): string {
   return `${subject} asked for ${describeRequirements(before)}; now it asks for ${describeRequirements(after)}`;
 }
 
-function alternativesOf(requirements: Requirements): Requirements {
+function alternativesOf(requirements: SecurityRequirements): SecurityRequirements {
   return requirements.length > 0 ? requirements : [[]];
 }
 
-function both(first: Requirements, second: Requirements): Requirements {
+function both(first: SecurityRequirements, second: SecurityRequirements): SecurityRequirements {
   return alternativesOf(first).flatMap((one) => alternativesOf(second).map((other) => [...one, ...other]));
 }
 
 /** Whether every way to meet `next` also meets `accepted`. */
-function asksAsMuch(next: Requirements, accepted: Requirements): boolean {
+function asksAsMuch(next: SecurityRequirements, accepted: SecurityRequirements): boolean {
   return alternativesOf(next)
     .filter(canBeMet)
     .every((alternative) => alternativesOf(accepted).some((old) => covers(alternative, old)));
 }
 
 /** Each old demand needs a new one of its own, or two keys could become one. */
-function covers(next: Alternative, old: Alternative): boolean {
+function covers(next: SecurityRequirement, old: SecurityRequirement): boolean {
   const unused = new Set(next);
   return old.every((demand) => {
     const match = [...unused].find((candidate) => implies(candidate, demand));
@@ -71,13 +78,13 @@ function covers(next: Alternative, old: Alternative): boolean {
   });
 }
 
-function implies(next: Demand, old: Demand): boolean {
+function implies(next: SchemeRequirement, old: SchemeRequirement): boolean {
   if (!isAsStrict(next.scheme, old.scheme)) return false;
   const asked = new Set(next.scopes);
   return old.scopes.every((scope) => asked.has(scope));
 }
 
-function isAsStrict(next: Scheme, old: Scheme): boolean {
+function isAsStrict(next: SecurityScheme, old: SecurityScheme): boolean {
   // Queries end up in logs and cookies are sent unasked, so a key may move only into a header.
   if (next.kind === 'apiKey' && old.kind === 'apiKey') return next.in === old.in || next.in === 'header';
   if (old.kind === 'bearer' && next.kind === 'apiKey') return next.in === 'header';

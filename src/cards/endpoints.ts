@@ -11,7 +11,7 @@ import {
   publicBase,
   upstreamPath,
   withoutTrailingSlash,
-} from './places.ts';
+} from './urls.ts';
 
 /** An interface as the card lists it, before its binding or URL is known to be usable. */
 interface Listed {

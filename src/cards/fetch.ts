@@ -7,13 +7,13 @@ import type { JsonObject } from '../core/json.ts';
 import { messageOf } from '../core/refusal.ts';
 import { field, without } from './fields.ts';
 import { listedSkills, parseCard, parseJson } from './parse.ts';
-import { type CardContext, isHttpUrl, settingsOf, upstreamPath, withoutTrailingSlash } from './places.ts';
 import { SECURITY_FIELDS } from './requirements.ts';
 import { parseCardKey } from './settings.ts';
-import { isSignedBy, verifyCard } from './signature.ts';
+import { isCardSignedBy, verifyCard } from './signature.ts';
+import { agentSettings, type CardContext, isHttpUrl, upstreamPath, withoutTrailingSlash } from './urls.ts';
 
 /** A bounded GET of a URL, or of a path at the upstream's origin, with the gateway's credential for the agent. */
-export type Get = (urlOrPath: string, headers: Record<string, string>) => Promise<Reply>;
+export type HttpGet = (urlOrPath: string, headers: Record<string, string>) => Promise<Reply>;
 
 interface Reply {
   readonly status: number;
@@ -25,9 +25,9 @@ const AS_0_3 = { accept: 'application/json' };
 const AS_1_0 = { ...AS_0_3, 'a2a-version': '1.0' };
 
 /** Finds an agent's card and reads it. Throws an error that says what was tried, for the operator alone. */
-export async function fetchCard(config: Config, agent: string, get: Get): Promise<Card> {
+export async function fetchCard(config: Config, agent: string, get: HttpGet): Promise<Card> {
   const context = { config, agent };
-  const location = settingsOf(context).card;
+  const location = agentSettings(context).card;
   const key = await readCardKey(context);
   if (location === undefined) return discover(context, get, key);
   const card = await load(location, context, get);
@@ -36,7 +36,7 @@ export async function fetchCard(config: Config, agent: string, get: Get): Promis
 }
 
 export async function readCardKey(context: CardContext): Promise<KeyObject | undefined> {
-  const { cardKey } = settingsOf(context);
+  const { cardKey } = agentSettings(context);
   return cardKey === undefined ? undefined : parseCardKey(await readBeside(context.config, cardKey));
 }
 
@@ -46,7 +46,7 @@ async function readBeside(config: Config, path: string): Promise<Buffer> {
   });
 }
 
-async function load(location: string, context: CardContext, get: Get): Promise<Card> {
+async function load(location: string, context: CardContext, get: HttpGet): Promise<Card> {
   const reply = isHttpUrl(location)
     ? await get(location, AS_1_0)
     : { status: 200, body: await readBeside(context.config, location) };
@@ -56,7 +56,7 @@ async function load(location: string, context: CardContext, get: Get): Promise<C
   return card;
 }
 
-async function discover(context: CardContext, get: Get, key: KeyObject | undefined): Promise<Card> {
+async function discover(context: CardContext, get: HttpGet, key: KeyObject | undefined): Promise<Card> {
   const folders = new Set([withoutTrailingSlash(upstreamPath(context)), '']);
   const misses: string[] = [];
   for (const path of [...folders].flatMap((folder) => WELL_KNOWN.map((name) => folder + name))) {
@@ -77,7 +77,7 @@ async function discover(context: CardContext, get: Get, key: KeyObject | undefin
     // The same URL may hold another card for clients that name no version.
     const older = await ask(AS_0_3);
     if (typeof older === 'string' || older.source.url === undefined) return card;
-    return !key || (await isSignedBy(older.source, key)) ? parseCard(merge(card, older), context) : card;
+    return !key || (await isCardSignedBy(older.source, key)) ? parseCard(merge(card, older), context) : card;
   }
   throw new Error(
     `no Agent Card was found (${misses.join('; ')}); if it is elsewhere, set agents.${context.agent}.card`,

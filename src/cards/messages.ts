@@ -1,12 +1,12 @@
 import { many, map, one } from '../a2a/proto-fields.ts';
-import { type Field, type Message, STRUCT } from '../a2a/protobuf.ts';
+import { type ProtoField, type ProtoMessage, STRUCT } from '../a2a/protobuf.ts';
 import { isObject, type JsonObject } from '../core/json.ts';
 import { field } from './fields.ts';
 
 export type CardVersion = '0.3' | '1.0';
 
 /** A message whose fields are numbered from 1. A bare name is a string. */
-function inOrder(...fields: readonly (Field | string)[]): Message {
+function inOrder(...fields: readonly (ProtoField | string)[]): ProtoMessage {
   return Object.fromEntries(fields.map((entry, index) => [index + 1, typeof entry === 'string' ? one(entry) : entry]));
 }
 
@@ -42,7 +42,7 @@ const SKILL = inOrder(
   ...['tags', 'examples', 'inputModes', 'outputModes'].map((name) => many(name)),
 );
 
-const SHARED: Message = {
+const SHARED: ProtoMessage = {
   1: one('name'),
   2: one('description'),
   4: one('provider', inOrder('url', 'organization')),
@@ -54,7 +54,7 @@ const SHARED: Message = {
 };
 
 /** `AgentCard` in each version of a2a.proto. */
-export const AGENT_CARD: Readonly<Record<CardVersion, Message>> = {
+export const AGENT_CARD: Readonly<Record<CardVersion, ProtoMessage>> = {
   '0.3': {
     ...SHARED,
     3: one('url'),
@@ -79,16 +79,16 @@ export const AGENT_CARD: Readonly<Record<CardVersion, Message>> = {
 };
 
 /** What a ProtoJSON reader keeps of `json`: the fields of `message` that have the right type, less an implied false. */
-export function project(json: unknown, message: Message): JsonObject {
+export function project(json: unknown, message: ProtoMessage): JsonObject {
   return Object.fromEntries(
-    (Object.values(message) as Field[]).flatMap((declared) => {
+    (Object.values(message) as ProtoField[]).flatMap((declared) => {
       const value = projectField(field(json, declared.name), declared);
       return value === undefined ? [] : [[declared.name, value]];
     }),
   );
 }
 
-function projectField(value: unknown, { name, type, repeated, map: keyed }: Field): unknown {
+function projectField(value: unknown, { name, type, repeated, map: keyed }: ProtoField): unknown {
   if (repeated) return Array.isArray(value) ? value.flatMap((item) => projectValue(item, type) ?? []) : undefined;
   if (keyed) {
     if (!isObject(value)) return undefined;
@@ -97,7 +97,7 @@ function projectField(value: unknown, { name, type, repeated, map: keyed }: Fiel
   return value === false && !EXPLICIT_FLAGS.has(name) ? undefined : projectValue(value, type);
 }
 
-function projectValue(value: unknown, type: Field['type']): unknown {
+function projectValue(value: unknown, type: ProtoField['type']): unknown {
   if (typeof type !== 'object') return typeof value === (type === 'bool' ? 'boolean' : type) ? value : undefined;
   if (!isObject(value)) return undefined;
   return type === STRUCT ? value : project(value, type);

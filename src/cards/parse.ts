@@ -1,12 +1,12 @@
 import { isDeepStrictEqual } from 'node:util';
-import type { Card, Requirements, Skill } from '../a2a/card.ts';
+import type { Card, SecurityRequirements, Skill } from '../a2a/card.ts';
 import { isObject, type JsonObject } from '../core/json.ts';
 import { messageOf, quote } from '../core/refusal.ts';
 import { listedInterfaces, parseEndpoints } from './endpoints.ts';
 import { listOf, textField, textsOf } from './fields.ts';
-import { type CardContext, settingsOf } from './places.ts';
 import { anyOneOf, parseRequirements, schemesOf } from './requirements.ts';
 import type { Schemes } from './schemes.ts';
+import { agentSettings, type CardContext } from './urls.ts';
 
 /** Reads a card of any version, under the operator's `security:` if there is one. Throws an error naming the cause. */
 export function parseCard(json: unknown, context: CardContext): Card {
@@ -17,7 +17,7 @@ export function parseCard(json: unknown, context: CardContext): Card {
   const name = textField(json, 'name');
   if (name === undefined) throw new Error('not an A2A Agent Card: it has no name');
 
-  const { security } = settingsOf(context);
+  const { security } = agentSettings(context);
   const declared = schemesOf(json);
   // Skills keep their own requirements under `security:`, which may give the schemes they name a new meaning.
   const skills = parseSkills(json, new Map([...declared, ...schemesOf(security)]));
@@ -32,7 +32,7 @@ export function parseCard(json: unknown, context: CardContext): Card {
 }
 
 /** What a card or a `security:` block asks of every call. Schemes that no requirement uses are alternatives. */
-export function parseSecurity(holder: JsonObject, skills: readonly Skill[]): Requirements {
+export function parseSecurity(holder: JsonObject, skills: readonly Skill[]): SecurityRequirements {
   const schemes = schemesOf(holder);
   const requirements = parseRequirements(holder, schemes);
   const anyStated = requirements.length > 0 || skills.some((skill) => skill.requirements.length > 0);

@@ -1,17 +1,17 @@
 import { hash } from 'node:crypto';
 import type { Card, Endpoint } from '../a2a/card.ts';
 import type { Binding } from '../a2a/operations.ts';
-import type { IssuerOffer } from '../authn/outside-issuer.ts';
+import type { PublishedIssuer } from '../authn/external-issuer.ts';
 import type { Config } from '../config/config.ts';
 import type { JsonObject } from '../core/json.ts';
 import { AddressFilter } from './addresses.ts';
 import { describeAgent, describeSkill } from './descriptions.ts';
 import { AGENT_CARD, project } from './messages.ts';
-import { Offer } from './offer.ts';
 import { listedSkills } from './parse.ts';
-import { type CardContext, grpcAddress, publicBase } from './places.ts';
-import { authenticationBlock, requirementFields, type Shape, securitySchemes } from './security-fields.ts';
-import { type SigningKey, signCard } from './signature.ts';
+import { PublishedSecurity } from './published-security.ts';
+import { authenticationBlock, type CardFormat, requirementFields, securitySchemes } from './security-fields.ts';
+import { type CardSigningKey, signCard } from './signature.ts';
+import { type CardContext, grpcAddress, publicBase } from './urls.ts';
 
 export interface ServedEndpoint extends Endpoint {
   /** Below the agent's public base. Empty for JSON-RPC, and for gRPC, which has no prefix. */
@@ -22,15 +22,15 @@ export interface ServedEndpoint extends Endpoint {
 export interface CardView extends CardContext {
   /** The card in force, which alone decides endpoints and security. */
   readonly card: Card;
-  readonly issuers: readonly IssuerOffer[];
+  readonly issuers: readonly PublishedIssuer[];
   /** The skills to show. Left out: all. */
   readonly skills: ReadonlySet<string> | undefined;
   /** Asked for at the agent's own host. */
   readonly viaHost: boolean;
   /** Asked for as agent.json. */
   readonly legacy: boolean;
-  readonly shape?: Shape;
-  readonly key: SigningKey | undefined;
+  readonly format?: CardFormat;
+  readonly key: CardSigningKey | undefined;
 }
 
 export interface PublishedCard {
@@ -54,13 +54,13 @@ export function servedEndpoints(config: Config, agent: string, card: Card): read
 }
 
 /** The shape of card that a client can read, from its `User-Agent`. */
-export function shapeFor(userAgent: string | undefined): Shape {
+export function cardFormatFor(userAgent: string | undefined): CardFormat {
   return userAgent?.startsWith('Go-http-client/') ? 'go' : 'json';
 }
 
 /** Rewrites the agent's card, or an extended card from it, as callers of the gateway should see it. */
 export function publishCard(source: JsonObject, view: CardView): PublishedCard {
-  const { config, key, shape = 'json' } = view;
+  const { config, key, format: shape = 'json' } = view;
   const rewritten = rewrite(source, view, shape);
   const unsigned = shape === 'proto-0.3' ? project(rewritten, AGENT_CARD['0.3']) : rewritten;
   // Signatures cover the 1.0 fields, so on a card that has only those of 0.3 they would vouch for no endpoint.
@@ -72,11 +72,11 @@ export function publishCard(source: JsonObject, view: CardView): PublishedCard {
   return { body: Buffer.from(JSON.stringify(json)), etag: `${signer ? 'W/' : ''}"${tag}"`, json };
 }
 
-function rewrite(source: JsonObject, view: CardView, shape: Shape): JsonObject {
+function rewrite(source: JsonObject, view: CardView, shape: CardFormat): JsonObject {
   const { card } = view;
   const base = publicBase(view, view.viaHost);
   const filter = new AddressFilter(view, [card.source, source], base);
-  const offer = new Offer(view, view.issuers);
+  const offer = new PublishedSecurity(view, view.issuers);
   const requirements = requirementFields(offer.forAgent(card), shape);
   const enforced = new Map(card.skills.map((skill) => [skill.id, skill.requirements]));
   const skills = listedSkills(source)

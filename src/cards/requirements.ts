@@ -1,4 +1,4 @@
-import type { Alternative, Demand, Requirements, Scheme } from '../a2a/card.ts';
+import type { SchemeRequirement, SecurityRequirement, SecurityRequirements, SecurityScheme } from '../a2a/card.ts';
 import { scope } from '../config/schema/values.ts';
 import { isObject } from '../core/json.ts';
 import { field, listOf, textsOf } from './fields.ts';
@@ -18,7 +18,7 @@ export function schemesOf(holder: unknown): Schemes {
 }
 
 /** The requirements of a card, a skill or a `security:` block, in any version's shape. */
-export function parseRequirements(holder: unknown, schemes: Schemes): Requirements {
+export function parseRequirements(holder: unknown, schemes: Schemes): SecurityRequirements {
   const current = listOf(field(holder, 'securityRequirements'));
   const declared = current.length > 0 ? current : listOf(field(holder, 'security'));
   const requirements = declared.map((entry) => parseAlternative(entry, schemes));
@@ -31,11 +31,11 @@ export function parseRequirements(holder: unknown, schemes: Schemes): Requiremen
 }
 
 /** What an author means by listing schemes and no requirement. */
-export function anyOneOf(schemes: Schemes): Requirements {
+export function anyOneOf(schemes: Schemes): SecurityRequirements {
   return parseRequirements({ security: [...schemes.keys()] }, schemes);
 }
 
-function parseAlternative(entry: unknown, schemes: Schemes): Alternative {
+function parseAlternative(entry: unknown, schemes: Schemes): SecurityRequirement {
   if (typeof entry === 'string') return [parseDemand(entry, [], schemes)];
   if (!isObject(entry)) {
     return [{ name: 'security', scheme: unreadable('a requirement must map scheme names to scopes'), scopes: [] }];
@@ -44,7 +44,7 @@ function parseAlternative(entry: unknown, schemes: Schemes): Alternative {
   return Object.entries(named).map(([name, scopes]) => parseDemand(name, scopes, schemes));
 }
 
-function parseDemand(name: string, declared: unknown, schemes: Schemes): Demand {
+function parseDemand(name: string, declared: unknown, schemes: Schemes): SchemeRequirement {
   const inProtoForm = isObject(declared) && Object.keys(declared).every((key) => key === 'list');
   const listed = listOf(inProtoForm ? declared.list : declared);
   const scopes = textsOf(listed).flatMap((text) => text.split(' ').filter(Boolean));
@@ -54,22 +54,22 @@ function parseDemand(name: string, declared: unknown, schemes: Schemes): Demand 
   return { name, scheme: schemes.get(name) ?? unreadable('securitySchemes does not define it'), scopes };
 }
 
-export function asksForNothing(requirements: Requirements): boolean {
+export function asksForNothing(requirements: SecurityRequirements): boolean {
   return requirements.length === 0 || requirements.some((demands) => demands.length === 0);
 }
 
-export function canBeMet(alternative: Alternative): boolean {
+export function canBeMet(alternative: SecurityRequirement): boolean {
   return alternative.every(({ scheme }) => scheme.kind !== 'unreadable');
 }
 
 /** `an API key in header X-Key and a client certificate, or an OAuth2 token with sales.read` */
-export function describeRequirements(requirements: Requirements): string {
-  const describe = ({ scheme, scopes }: Demand): string =>
+export function describeRequirements(requirements: SecurityRequirements): string {
+  const describe = ({ scheme, scopes }: SchemeRequirement): string =>
     scopes.length > 0 ? `${describeScheme(scheme)} with ${scopes.join(' ')}` : describeScheme(scheme);
   return requirements.map((demands) => demands.map(describe).join(' and ') || 'nothing').join(', or ') || 'nothing';
 }
 
-function describeScheme(scheme: Scheme): string {
+function describeScheme(scheme: SecurityScheme): string {
   switch (scheme.kind) {
     case 'apiKey':
       return `an API key in ${scheme.in} ${scheme.name}`;

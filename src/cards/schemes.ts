@@ -1,10 +1,10 @@
-import { DEFAULT_KEY_HEADER, type Scheme } from '../a2a/card.ts';
+import { DEFAULT_KEY_HEADER, type SecurityScheme } from '../a2a/card.ts';
 import { headerName } from '../config/schema/values.ts';
 import { isObject } from '../core/json.ts';
 import { quote } from '../core/refusal.ts';
 import { field, listOf, plainWord, textField } from './fields.ts';
 
-export type Schemes = ReadonlyMap<string, Scheme>;
+export type Schemes = ReadonlyMap<string, SecurityScheme>;
 
 /** In 1.0 the member that holds a scheme says what type it has. */
 const WRAPPERS = [
@@ -15,14 +15,14 @@ const WRAPPERS = [
   'mtlsSecurityScheme',
 ];
 
-export function unreadable(why: string): Scheme {
+export function unreadable(why: string): SecurityScheme {
   return { kind: 'unreadable', why };
 }
 
 /** Reads `securitySchemes`: a map by name, or a list, whose entries are then named after their type. */
 export function parseSchemes(declared: unknown): Schemes {
   if (isObject(declared)) return new Map(Object.entries(declared).map(([name, value]) => [name, parseScheme(value)]));
-  const schemes = new Map<string, Scheme>();
+  const schemes = new Map<string, SecurityScheme>();
   for (const [index, entry] of listOf(declared).entries()) {
     const name = textField(entry, 'id', 'type', 'scheme') ?? 'scheme';
     schemes.set(schemes.has(name) ? `${name}-${index + 1}` : name, parseScheme(entry));
@@ -53,7 +53,7 @@ function credentialsOf(block: unknown): object {
   }
 }
 
-function parseScheme(declared: unknown): Scheme {
+function parseScheme(declared: unknown): SecurityScheme {
   const { type, body } = unwrap(declared);
   switch (plainWord(type).replace(/securityscheme$/, '')) {
     case 'apikey':
@@ -92,7 +92,7 @@ function unwrap(declared: unknown): { readonly type: string; readonly body: unkn
   };
 }
 
-function parseKeyScheme(body: unknown): Scheme {
+function parseKeyScheme(body: unknown): SecurityScheme {
   const place = (textField(body, 'location', 'in_', 'in') ?? 'header').toLowerCase();
   const name = textField(body, 'name', 'header');
   if (place !== 'header' && place !== 'query' && place !== 'cookie') {

@@ -1,14 +1,14 @@
 import type { JsonObject } from '../core/json.ts';
-import type { Credential, Offer, Offered } from './offer.ts';
+import type { PublishedRequirement, PublishedScheme, PublishedSecurity } from './published-security.ts';
 
 /**
  * `json` is read by every version at once. `proto-0.3` is for 0.3 over REST and gRPC. `go` is `json` with scopes as
  * the Go SDK writes them, since it rejects a whole card that has them as 1.0 prescribes.
  */
-export type Shape = 'json' | 'proto-0.3' | 'go';
+export type CardFormat = 'json' | 'proto-0.3' | 'go';
 
 /** The requirements of a card or a skill, under the name that each version gives them. */
-export function requirementFields(offered: readonly Offered[], shape: Shape): JsonObject {
+export function requirementFields(offered: readonly PublishedRequirement[], shape: CardFormat): JsonObject {
   if (offered.length === 0) return {};
   const inProtoForm = offered.map((demands) => ({
     schemes: Object.fromEntries([...demands].map(([name, list]) => [name, shape === 'go' ? list : { list }])),
@@ -18,7 +18,7 @@ export function requirementFields(offered: readonly Offered[], shape: Shape): Js
 }
 
 /** Each scheme has its 0.3 members and its 1.0 member side by side, which every SDK reads. */
-export function securitySchemes({ schemes, hasExternalOrg }: Offer): JsonObject {
+export function securitySchemes({ schemes, hasExternalOrg }: PublishedSecurity): JsonObject {
   const keyNote = hasExternalOrg ? ' A key alone is not enough for another organisation.' : '';
   return Object.fromEntries(
     [...schemes].flatMap(([name, { credential, scopes }]) => {
@@ -29,7 +29,7 @@ export function securitySchemes({ schemes, hasExternalOrg }: Offer): JsonObject 
 }
 
 /** For clients of 0.1, which know no other place to look. */
-export function authenticationBlock({ schemes }: Offer): JsonObject {
+export function authenticationBlock({ schemes }: PublishedSecurity): JsonObject {
   const words = { apiKey: 'ApiKey', bearer: 'Bearer', oauth2: 'OAuth2', mtls: 'mTLS', unreadable: 'Unsupported' };
   const credentials = [...schemes.values()].map(({ credential }) => credential);
   const key = credentials.find((credential) => credential.kind === 'apiKey');
@@ -40,7 +40,7 @@ export function authenticationBlock({ schemes }: Offer): JsonObject {
   };
 }
 
-function renderScheme(credential: Credential, scopes: readonly string[], keyNote: string): JsonObject | undefined {
+function renderScheme(credential: PublishedScheme, scopes: readonly string[], keyNote: string): JsonObject | undefined {
   const merged = (type: string, member: string, body: JsonObject): JsonObject => ({ type, ...body, [member]: body });
   const bearer = (description: string): JsonObject =>
     merged('http', 'httpAuthSecurityScheme', { description, scheme: 'bearer' });

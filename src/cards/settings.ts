@@ -4,8 +4,8 @@ import type { Problems } from '../config/problems.ts';
 import type { JsonObject } from '../core/json.ts';
 import { messageOf } from '../core/refusal.ts';
 import { parseCard, parseJson, parseSecurity } from './parse.ts';
-import { grpcAddress, isHttpUrl } from './places.ts';
 import { SECURITY_FIELDS } from './requirements.ts';
+import { grpcAddress, isHttpUrl } from './urls.ts';
 
 /** Reports what can be found wrong with each agent's card settings without asking the agent. */
 export function compileCardSettings(config: Config, problems: Problems): void {

@@ -5,7 +5,7 @@ import { isObject, type JsonObject } from '../core/json.ts';
 import { listOf, textField, without } from './fields.ts';
 import { AGENT_CARD, project } from './messages.ts';
 
-export interface SigningKey {
+export interface CardSigningKey {
   readonly kid: string;
   /** A JWS algorithm: ES, RS or PS with a hash size, or EdDSA. */
   readonly alg: string;
@@ -15,7 +15,7 @@ export interface SigningKey {
 const MAX_SIGNATURES = 8;
 
 /** The `signatures` of a card. A verifier needs only one to hold, so each SDK's reading of the card gets its own. */
-export function signCard(card: JsonObject, { kid, alg, privateKey }: SigningKey, jwksUrl: string): JsonObject[] {
+export function signCard(card: JsonObject, { kid, alg, privateKey }: CardSigningKey, jwksUrl: string): JsonObject[] {
   const header = base64url(JSON.stringify({ alg, typ: 'JOSE', kid, jku: jwksUrl }));
   const hash = alg.startsWith('Ed') ? null : `sha${alg.slice(2)}`;
   const pss = { padding: constants.RSA_PKCS1_PSS_PADDING, saltLength: constants.RSA_PSS_SALTLEN_DIGEST };
@@ -28,11 +28,11 @@ export function signCard(card: JsonObject, { kid, alg, privateKey }: SigningKey,
 
 export async function verifyCard(card: JsonObject, key: KeyObject): Promise<void> {
   if (listOf(card.signatures).length === 0) throw new Error('the card is not signed, but cardKey is set');
-  if (!(await isSignedBy(card, key))) throw new Error('no signature on the card verifies with cardKey');
+  if (!(await isCardSignedBy(card, key))) throw new Error('no signature on the card verifies with cardKey');
 }
 
 /** Whatever key a signature points to is ignored. */
-export async function isSignedBy(card: JsonObject, key: KeyObject): Promise<boolean> {
+export async function isCardSignedBy(card: JsonObject, key: KeyObject): Promise<boolean> {
   const signatures = listOf(card.signatures).slice(0, MAX_SIGNATURES);
   // Signers that use no SDK, and those of 0.3, sign the card as it is served.
   const whole = without(card, ['signatures']);

@@ -1,20 +1,20 @@
 import { duration } from '../config/schema/values.ts';
-import { ALL_KINDS, KINDS, type Kind } from '../setup/callers/credentials.ts';
+import { CREDENTIAL_FLAGS, CREDENTIAL_LISTS, type CredentialFlag } from '../setup/callers/credentials.ts';
 import { listCallers } from '../setup/callers/list.ts';
 import { revokeCaller } from '../setup/callers/revoke.ts';
 import { rotateCaller } from '../setup/callers/rotate.ts';
 import { parseDays } from '../setup/certs/certificates.ts';
 import { loadSettings } from '../setup/editing/draft.ts';
 import { parseInput } from '../setup/input.ts';
-import type { Invocation, Report } from './command.ts';
+import type { CommandResult, Invocation } from './command.ts';
 import { formatTable } from './table.ts';
 import { DAYS_NEED_CERT, describeExpiry, describeSecrets, nextCommand, warningsOf } from './wording.ts';
 
-type Flags = Partial<Record<Kind, boolean>>;
+type Flags = Partial<Record<CredentialFlag, boolean>>;
 
-const kindsIn = (flags: Flags): Kind[] => ALL_KINDS.filter((kind) => flags[kind]);
+const kindsIn = (flags: Flags): CredentialFlag[] => CREDENTIAL_FLAGS.filter((kind) => flags[kind]);
 
-export function list({ configFile }: Invocation): Report {
+export function callerListCommand({ configFile }: Invocation): CommandResult {
   const callers = listCallers(loadSettings(configFile).config);
   const rows = callers.flatMap(({ caller, external, scopes, credentials }) => {
     const held = credentials.map(({ kind, label, expires }) => [`${kind} ${label}`, describeExpiry(expires)]);
@@ -28,11 +28,11 @@ export function list({ configFile }: Invocation): Report {
   return { text, json: { callers } };
 }
 
-export async function rotate({
+export async function callerRotateCommand({
   args: [id = ''],
   options,
   configFile,
-}: Invocation<Flags & { overlap: string; days?: string }>): Promise<Report> {
+}: Invocation<Flags & { overlap: string; days?: string }>): Promise<CommandResult> {
   if (options.days !== undefined && !options.cert) throw new Error(DAYS_NEED_CERT);
   const overlap = parseInput('--overlap', duration, options.overlap);
   const rotated = await rotateCaller(configFile, id, {
@@ -45,10 +45,14 @@ export async function rotate({
   return { text, json: rotated, warnings: warningsOf(rotated), failed: rotated.problems.length > 0 };
 }
 
-export async function revoke({ args: [id = ''], options, configFile }: Invocation<Flags>): Promise<Report> {
+export async function callerRevokeCommand({
+  args: [id = ''],
+  options,
+  configFile,
+}: Invocation<Flags>): Promise<CommandResult> {
   const revoked = await revokeCaller(configFile, id, kindsIn(options));
   const { kinds, removed, problems } = revoked;
-  const what = kinds.length > 0 ? `the ${kinds.map((kind) => KINDS[kind]).join(' and ')} of ${id}` : id;
+  const what = kinds.length > 0 ? `the ${kinds.map((kind) => CREDENTIAL_LISTS[kind]).join(' and ')} of ${id}` : id;
   const lines = [
     problems.length > 0
       ? `Removed ${what} from the config.`

@@ -1,11 +1,11 @@
-import type { CardDiff } from '../cards/keeper.ts';
+import type { CardDiff } from '../cards/watcher.ts';
 import { type AdminOptions, askGateway } from '../setup/admin-client.ts';
 import { type Loaded, loadSettings } from '../setup/editing/draft.ts';
 import { requireAgent } from '../setup/input.ts';
-import type { Invocation, Report } from './command.ts';
+import type { CommandResult, Invocation } from './command.ts';
 import { nextCommand } from './wording.ts';
 
-export async function diff({ args, options, configFile }: Invocation<AdminOptions>): Promise<Report> {
+export async function cardDiffCommand({ args, options, configFile }: Invocation<AdminOptions>): Promise<CommandResult> {
   const loaded = loadSettings(configFile);
   const cards = await Promise.all(
     agentsIn(loaded, args).map((agent) => askGateway<CardDiff>(loaded, options, 'GET', `/cards/${agent}/diff`)),
@@ -23,7 +23,11 @@ export async function diff({ args, options, configFile }: Invocation<AdminOption
   return { text: lines.join('\n'), json: { cards }, warnings };
 }
 
-export async function accept({ args, options, configFile }: Invocation<AdminOptions>): Promise<Report> {
+export async function cardAcceptCommand({
+  args,
+  options,
+  configFile,
+}: Invocation<AdminOptions>): Promise<CommandResult> {
   const loaded = loadSettings(configFile);
   const [agent, ...others] = agentsIn(loaded, args);
   if (agent === undefined || others.length > 0) throw new Error('say whose card: card accept <agent>');

@@ -2,7 +2,7 @@ import { rotateCaller } from '../setup/callers/rotate.ts';
 import { listCertificates, parseDays } from '../setup/certs/certificates.ts';
 import { setUpServerTls } from '../setup/certs/server-tls.ts';
 import { loadSettings } from '../setup/editing/draft.ts';
-import type { Invocation, Report } from './command.ts';
+import type { CommandResult, Invocation } from './command.ts';
 import { formatTable } from './table.ts';
 import { describeExpiry, describeSecrets, shortPath, warningsOf } from './wording.ts';
 
@@ -13,10 +13,10 @@ interface Options {
   readonly days?: string;
 }
 
-export async function init({
+export async function certsInitCommand({
   options: { host = [], force = false, days },
   configFile,
-}: Invocation<Options>): Promise<Report> {
+}: Invocation<Options>): Promise<CommandResult> {
   const made = await setUpServerTls(configFile, { hosts: host, days: parseDays(days), replace: force });
   const lines = [
     `Certificate: ${shortPath(made.cert)}, for ${made.hosts.join(', ')}, until ${made.expires}`,
@@ -26,13 +26,13 @@ export async function init({
   return { text: lines.join('\n'), json: made, warnings: warningsOf(made) };
 }
 
-export async function issue(invocation: Invocation<Options>): Promise<Report> {
+export async function certsIssueCommand(invocation: Invocation<Options>): Promise<CommandResult> {
   const { args, options, configFile } = invocation;
   const [id] = args;
   if ((id === undefined) !== Boolean(options.server)) {
     throw new Error('expected either a caller (org/name) or --server');
   }
-  if (id === undefined) return init(invocation);
+  if (id === undefined) return certsInitCommand(invocation);
   if (options.host || options.force) throw new Error('--host and --force go with --server');
 
   const rotation = { kinds: ['cert'], overlap: Number.POSITIVE_INFINITY, days: parseDays(options.days) } as const;
@@ -41,7 +41,7 @@ export async function issue(invocation: Invocation<Options>): Promise<Report> {
   return { text, json: issued, warnings: warningsOf(issued) };
 }
 
-export function list({ configFile }: Invocation): Report {
+export function certsListCommand({ configFile }: Invocation): CommandResult {
   const certificates = listCertificates(loadSettings(configFile).config);
   const rows = certificates.map(({ file, use, expires, subject }) => [
     shortPath(file),

@@ -1,9 +1,9 @@
 import { check } from '../setup/check.ts';
-import type { Invocation, Report } from './command.ts';
+import type { CommandResult, Invocation } from './command.ts';
 import { formatTable } from './table.ts';
 import { countOf } from './wording.ts';
 
-export async function run({ options, configFile }: Invocation<{ offline?: boolean }>): Promise<Report> {
+export async function checkCommand({ options, configFile }: Invocation<{ offline?: boolean }>): Promise<CommandResult> {
   const checked = await check(configFile, options);
   const { agents, callers, rules, limits, warnings } = checked;
   const counts = [

@@ -7,7 +7,7 @@ export interface Invocation<Options = object> {
 }
 
 /** A command's result. Commands never print, so that every one of them has `--json` and the same exit codes. */
-export interface Report {
+export interface CommandResult {
   readonly text: string;
   readonly json: object;
   /** Written to standard error. */
@@ -16,4 +16,4 @@ export interface Report {
   readonly failed?: boolean;
 }
 
-export type Run<Options> = (invocation: Invocation<Options>) => Report | Promise<Report>;
+export type CommandHandler<Options> = (invocation: Invocation<Options>) => CommandResult | Promise<CommandResult>;

@@ -1,14 +1,14 @@
 import type { AdminOptions } from '../setup/admin-client.ts';
 import { doctor } from '../setup/doctor/doctor.ts';
-import type { Invocation, Report } from './command.ts';
+import type { CommandResult, Invocation } from './command.ts';
 import { formatTable } from './table.ts';
 import { countOf } from './wording.ts';
 
-export async function run({
+export async function doctorCommand({
   args: [agent],
   options,
   configFile,
-}: Invocation<AdminOptions & { send?: string }>): Promise<Report> {
+}: Invocation<AdminOptions & { send?: string }>): Promise<CommandResult> {
   const { admin, send: text } = options;
   // From the environment, since arguments can be read by every user of the machine.
   const key = process.env.A2A_GATEWAY_KEY;

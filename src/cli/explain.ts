@@ -4,7 +4,7 @@ import { Problems } from '../config/problems.ts';
 import { didYouMean } from '../config/suggest.ts';
 import { enforcementOf } from '../policy/compile.ts';
 import { explain, formatExplanation } from '../policy/explain.ts';
-import type { Invocation, Report } from './command.ts';
+import type { CommandResult, Invocation } from './command.ts';
 import { loadPolicy, readSkills } from './offline-policy.ts';
 
 interface Options {
@@ -13,7 +13,7 @@ interface Options {
   readonly address?: string;
 }
 
-export async function run({ args, options, configFile }: Invocation<Options>): Promise<Report> {
+export async function explainCommand({ args, options, configFile }: Invocation<Options>): Promise<CommandResult> {
   const [caller = '', agent = '', skill] = args;
   const { scope: scopes, address } = options;
   const action = ACTIONS.find((known) => known === options.action);

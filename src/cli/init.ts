@@ -1,9 +1,13 @@
 import { type InitOptions, init } from '../setup/init.ts';
-import type { Invocation, Report } from './command.ts';
+import type { CommandResult, Invocation } from './command.ts';
 import { formatTable } from './table.ts';
 import { nextCommand, shortPath } from './wording.ts';
 
-export async function run({ args: [url = ''], options, configFile }: Invocation<InitOptions>): Promise<Report> {
+export async function initCommand({
+  args: [url = ''],
+  options,
+  configFile,
+}: Invocation<InitOptions>): Promise<CommandResult> {
   const made = await init(configFile, url, options);
   const facts = [
     ['Agent', `${made.agent}, to be served at ${made.url}`],

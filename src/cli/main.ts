@@ -1,6 +1,6 @@
 #!/usr/bin/env node
 import { Command, CommanderError } from 'commander';
-import type { Run } from './command.ts';
+import type { CommandHandler } from './command.ts';
 
 type Globals = { readonly config: string; readonly json?: boolean };
 
@@ -18,7 +18,7 @@ const program = new Command('a2a-gateway')
   });
 
 /** A command's code is loaded only when it runs, which keeps `--help` and typing mistakes quick. */
-function onDemand<Options>(load: () => Promise<Run<Options>>): (this: Command) => Promise<void> {
+function onDemand<Options>(load: () => Promise<CommandHandler<Options>>): (this: Command) => Promise<void> {
   return async function () {
     const { config, json } = program.opts<Globals>();
     const run = await load();
@@ -53,20 +53,20 @@ program
   .option('--admin <host:port>', 'where metrics and health checks are served', '127.0.0.1:9464')
   .option('--public-url <url>', 'the URL that callers use (default: localhost)')
   .option('--offline', 'do not read the card')
-  .action(onDemand(async () => (await import('./init.ts')).run));
+  .action(onDemand(async () => (await import('./init.ts')).initCommand));
 
 program
   .command('serve')
   .description('run the gateway')
   // SIGHUP would end the process while the server's code loads. No file has been read yet, so it can be ignored.
   .hook('preAction', () => void process.on('SIGHUP', () => {}))
-  .action(onDemand(async () => (await import('./serve.ts')).run));
+  .action(onDemand(async () => (await import('./serve.ts')).serveCommand));
 
 program
   .command('check')
   .description('validate the config and policies without starting')
   .option('--offline', "do not compare them with the agents' cards")
-  .action(onDemand(async () => (await import('./check.ts')).run));
+  .action(onDemand(async () => (await import('./check.ts')).checkCommand));
 
 const caller = program.command('caller').description('add, list, rotate and revoke callers');
 
@@ -86,12 +86,12 @@ caller
   .option('--quota <rate>', 'limit its messages, such as 1000/day (repeatable)', repeated)
   .option('--webhook <url>', 'let it have push notifications sent below this URL (repeatable)', repeated)
   .option(...DAYS)
-  .action(onDemand(async () => (await import('./caller-add.ts')).run));
+  .action(onDemand(async () => (await import('./caller-add.ts')).callerAddCommand));
 
 caller
   .command('list')
   .description('list callers, their credentials and when those expire')
-  .action(onDemand(async () => (await import('./caller.ts')).list));
+  .action(onDemand(async () => (await import('./caller.ts')).callerListCommand));
 
 caller
   .command('rotate')
@@ -102,7 +102,7 @@ caller
   .option('--cert', 'its certificate')
   .option('--overlap <duration>', 'how long the old ones go on working, such as 7d', '0')
   .option(...DAYS)
-  .action(onDemand(async () => (await import('./caller.ts')).rotate));
+  .action(onDemand(async () => (await import('./caller.ts')).callerRotateCommand));
 
 caller
   .command('revoke')
@@ -112,7 +112,7 @@ caller
   .option('--oauth', 'only its client secrets')
   .option('--cert', 'only its certificates')
   .option('--token', 'only its tokens from outside issuers')
-  .action(onDemand(async () => (await import('./caller.ts')).revoke));
+  .action(onDemand(async () => (await import('./caller.ts')).callerRevokeCommand));
 
 const certs = program.command('certs').description('make and list certificates');
 
@@ -121,7 +121,7 @@ certs
   .description('make a private CA and a server certificate, and turn TLS on')
   .option(...HOST)
   .option(...DAYS)
-  .action(onDemand(async () => (await import('./certs.ts')).init));
+  .action(onDemand(async () => (await import('./certs.ts')).certsInitCommand));
 
 certs
   .command('issue')
@@ -131,12 +131,12 @@ certs
   .option(...HOST)
   .option('--force', 'replace the server certificate')
   .option(...DAYS)
-  .action(onDemand(async () => (await import('./certs.ts')).issue));
+  .action(onDemand(async () => (await import('./certs.ts')).certsIssueCommand));
 
 certs
   .command('list')
   .description('list certificates and when they expire')
-  .action(onDemand(async () => (await import('./certs.ts')).list));
+  .action(onDemand(async () => (await import('./certs.ts')).certsListCommand));
 
 program
   .command('explain')
@@ -147,7 +147,7 @@ program
   .option('--action <action>', 'send, read, cancel, push or card', 'send')
   .option('--scope <scope>', 'a scope that the credential carries (repeatable)', repeated)
   .option('--address <ip>', 'the address that the call comes from')
-  .action(onDemand(async () => (await import('./explain.ts')).run));
+  .action(onDemand(async () => (await import('./explain.ts')).explainCommand));
 
 program
   .command('policy')
@@ -155,14 +155,14 @@ program
   .command('test')
   .description('run the *.test.yaml files beside the policies')
   .argument('[paths...]', 'test files or folders')
-  .action(onDemand(async () => (await import('./policy-test.ts')).run));
+  .action(onDemand(async () => (await import('./policy-test.ts')).policyTestCommand));
 
 program
   .command('why')
   .description('show how a recent call was decided, and what would let it through')
   .argument('<request-id>', 'from the refusal, or the X-Request-Id header')
   .option(...ADMIN)
-  .action(onDemand(async () => (await import('./why.ts')).run));
+  .action(onDemand(async () => (await import('./why.ts')).whyCommand));
 
 program
   .command('usage')
@@ -174,7 +174,7 @@ program
   .hook('preAction', (usage) => {
     if (usage.opts().csv && program.opts<Globals>().json) throw new Error('expected --csv or --json, not both');
   })
-  .action(onDemand(async () => (await import('./usage.ts')).run));
+  .action(onDemand(async () => (await import('./usage.ts')).usageCommand));
 
 const card = program.command('card').description('review a card that asks for less than it did');
 
@@ -183,14 +183,14 @@ card
   .description('show what a held card would change')
   .argument('[agent]', 'by default every agent')
   .option(...ADMIN)
-  .action(onDemand(async () => (await import('./card.ts')).diff));
+  .action(onDemand(async () => (await import('./card.ts')).cardDiffCommand));
 
 card
   .command('accept')
   .description('put a held card in force')
   .argument('[agent]', 'may be left out if there is only one')
   .option(...ADMIN)
-  .action(onDemand(async () => (await import('./card.ts')).accept));
+  .action(onDemand(async () => (await import('./card.ts')).cardAcceptCommand));
 
 program
   .command('doctor')
@@ -198,7 +198,7 @@ program
   .argument('[agent]', 'by default every agent')
   .option('--send <text>', 'also send this message, with the API key in A2A_GATEWAY_KEY')
   .option(...ADMIN)
-  .action(onDemand(async () => (await import('./doctor.ts')).run));
+  .action(onDemand(async () => (await import('./doctor.ts')).doctorCommand));
 
 try {
   await program.parseAsync();

@@ -1,9 +1,9 @@
 import { formatProblem, Problems } from '../config/problems.ts';
 import { formatTestResults, loadPolicyTests, runPolicyTest, testPathsOf } from '../policy/tests.ts';
-import type { Invocation, Report } from './command.ts';
+import type { CommandResult, Invocation } from './command.ts';
 import { loadPolicy, readSkills } from './offline-policy.ts';
 
-export async function run({ args, configFile }: Invocation): Promise<Report> {
+export async function policyTestCommand({ args, configFile }: Invocation): Promise<CommandResult> {
   const problems = new Problems();
   const policy = await loadPolicy(configFile, problems);
   const paths = args.length > 0 ? args : testPathsOf(policy.config);

@@ -1,9 +1,9 @@
 import { serve } from '../server/serve.ts';
-import type { Invocation, Report } from './command.ts';
+import type { CommandResult, Invocation } from './command.ts';
 import { formatTable } from './table.ts';
 
 /** Reports once the gateway is listening. The process lives on until a signal has stopped it. */
-export async function run({ configFile }: Invocation): Promise<Report> {
+export async function serveCommand({ configFile }: Invocation): Promise<CommandResult> {
   const { urls, stopped } = await serve(configFile);
   void stopped.then(() => process.exit());
   return { json: urls, text: formatTable([...Object.entries(urls.agents), ['metrics', urls.metrics]]) };

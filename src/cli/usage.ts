@@ -4,7 +4,7 @@ import { Calendar } from '../quota/calendar.ts';
 import { DIMENSIONS, type Dimension, type UsageRow } from '../quota/usage.ts';
 import { usageCsv, usageTable } from '../quota/usage-report.ts';
 import { type AdminOptions, askGateway, loadAdminSettings } from '../setup/admin-client.ts';
-import type { Invocation, Report } from './command.ts';
+import type { CommandResult, Invocation } from './command.ts';
 
 interface Options extends AdminOptions {
   readonly month?: string;
@@ -12,7 +12,7 @@ interface Options extends AdminOptions {
   readonly csv?: boolean;
 }
 
-export async function run({ options, configFile }: Invocation<Options>): Promise<Report> {
+export async function usageCommand({ options, configFile }: Invocation<Options>): Promise<CommandResult> {
   const loaded = loadAdminSettings(configFile);
   const by = [...new Set(options.by.split(',').map((word) => parseDimension(word.trim())))];
   const month = options.month ?? new Calendar('month', loaded.config.timeZone).windowAt(Date.now()).name;

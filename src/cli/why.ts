@@ -1,9 +1,13 @@
 import { type AdminOptions, askGateway, loadAdminSettings } from '../setup/admin-client.ts';
 import type { AuditEntry } from '../telemetry/audit-line.ts';
-import type { Invocation, Report } from './command.ts';
+import type { CommandResult, Invocation } from './command.ts';
 import { formatTable } from './table.ts';
 
-export async function run({ args: [id = ''], options, configFile }: Invocation<AdminOptions>): Promise<Report> {
+export async function whyCommand({
+  args: [id = ''],
+  options,
+  configFile,
+}: Invocation<AdminOptions>): Promise<CommandResult> {
   const call = await askGateway<AuditEntry>(
     loadAdminSettings(configFile),
     options,

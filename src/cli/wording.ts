@@ -2,7 +2,7 @@ import { relative } from 'node:path';
 import { DAY, formatDuration } from '../core/clock.ts';
 import type { Secrets } from '../setup/callers/credentials.ts';
 import { shellQuote } from '../setup/callers/snippets.ts';
-import type { Committed } from '../setup/editing/change.ts';
+import type { Committed } from '../setup/editing/config-edit.ts';
 
 /** Relative to the working folder, if it is inside. */
 export function shortPath(path: string): string {

@@ -1,5 +1,6 @@
 import type { Path } from '../core/json.ts';
 import type { Position } from './problems.ts';
+import type { CallerRegistry } from './registry.ts';
 import type { GatewaySettings } from './schema/gateway.ts';
 import type { LimitConfig, RuleConfig } from './schema/policy.ts';
 
@@ -9,8 +10,9 @@ export interface Located {
 }
 
 /** gateway.yaml and its policies, with their shapes checked. Features compile it into what they need. */
-export interface Config extends GatewaySettings, Located {
+export interface Config extends Omit<GatewaySettings, 'orgs'>, Located {
   readonly file: string;
+  readonly registry: CallerRegistry;
   /** With no trailing slash. */
   readonly publicUrl: string;
   readonly rules: readonly (RuleConfig & Located)[];

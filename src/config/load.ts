@@ -4,6 +4,7 @@ import type { Path } from '../core/json.ts';
 import { formatAddress, isLoopback } from '../core/network.ts';
 import type { Config, Located } from './config.ts';
 import { ConfigError, type Position, Problems } from './problems.ts';
+import { CallerRegistry } from './registry.ts';
 import { type GatewaySettings, gatewaySchema } from './schema/gateway.ts';
 import { policySchema } from './schema/policy.ts';
 import type { Address } from './schema/values.ts';
@@ -50,7 +51,7 @@ export function loadConfig(file: string, problems: Problems, options: LoadOption
   });
   if (!parsed) throw problems.toError();
 
-  const settings = parsed.value;
+  const { orgs, ...settings } = parsed.value;
   const relay = { ...settings.relay, url: settings.relay.url ?? urlOf(settings.relay.listen) };
   checkListeners({ ...settings, relay }, at, problems);
   const locate = <T>(entries: readonly T[], where: Located, key: string): (T & Located)[] =>
@@ -58,6 +59,7 @@ export function loadConfig(file: string, problems: Problems, options: LoadOption
   return {
     ...settings,
     file,
+    registry: new CallerRegistry(orgs),
     relay,
     publicUrl:
       settings.publicUrl ?? `${settings.tls ? 'https' : 'http'}://localhost:${options.port ?? settings.listen.port}`,
@@ -100,7 +102,7 @@ function urlOf(listen: Address | undefined): string | undefined {
   return `http://${formatAddress(listen)}`;
 }
 
-function checkListeners(settings: GatewaySettings, at: Located['at'], problems: Problems): void {
+function checkListeners(settings: Omit<GatewaySettings, 'orgs'>, at: Located['at'], problems: Problems): void {
   const grpcListeners = Object.entries(settings.agents).flatMap(([name, { grpc }]) =>
     grpc?.listen ? [{ address: grpc.listen, path: ['agents', name, 'grpc', 'listen'] }] : [],
   );

@@ -10,15 +10,14 @@ interface Referrer extends Located {
 }
 
 /** Reports the orgs, callers and agents that an entry names and the config lacks. */
-export function checkReferences(entry: Referrer, { orgs, agents }: Config, problems: Problems): void {
+export function checkReferences(entry: Referrer, { registry, agents }: Config, problems: Problems): void {
   for (const [index, pattern] of entry.callers.entries()) {
     if (!pattern.includes('/')) continue;
     const org = orgOf(pattern);
-    const name = pattern.slice(org.length + 1);
-    const callers = Object.hasOwn(orgs, org) ? orgs[org]?.callers : undefined;
-    if (!callers) {
-      problems.add(entry.at('callers', index), `unknown org ${org}; ${didYouMean(org, Object.keys(orgs))}`);
-    } else if (name !== '*' && !Object.hasOwn(callers, name)) {
+    if (!registry.org(org)) {
+      const known = registry.orgs.map(({ name }) => name);
+      problems.add(entry.at('callers', index), `unknown org ${org}; ${didYouMean(org, known)}`);
+    } else if (!pattern.endsWith('/*') && !registry.caller(pattern)) {
       // Only a warning, or revoking a caller would make the reload fail and leave its credentials working.
       problems.warn(entry.at('callers', index), `there is no caller ${pattern}; correct the name, or remove it here`);
     }

@@ -16,7 +16,7 @@ import type { Path } from '../core/json.ts';
 import { messageOf } from '../core/refusal.ts';
 import type { Located } from './config.ts';
 import type { Position, Problems } from './problems.ts';
-import { checkShape } from './shape.ts';
+import { validateSchema } from './validate.ts';
 
 export type Environment = Readonly<Record<string, string | undefined>>;
 
@@ -94,7 +94,7 @@ export function parseYamlFile<T>(
   }
 
   const at = (...path: Path): Position => position(offsetOf(document, path));
-  const value = checkShape(schema, data ?? {}, (path, message) => {
+  const value = validateSchema(schema, data ?? {}, (path, message) => {
     if (!reportedLines.has(at(...path).line)) problems.add(at(...path), message);
   });
   return value === undefined || problems.errors.length > before ? undefined : { value, at };

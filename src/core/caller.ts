@@ -14,3 +14,8 @@ export function orgOf(callerId: string): string {
   const slash = callerId.indexOf('/');
   return slash === -1 ? callerId : callerId.slice(0, slash);
 }
+
+/** Every entry in the `callers` of a rule or limit that matches this caller. `all` does not include `anonymous`. */
+export function patternsMatching(callerId: string): string[] {
+  return callerId === ANONYMOUS.id ? [callerId] : [callerId, `${orgOf(callerId)}/*`, 'all'];
+}

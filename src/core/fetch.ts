@@ -2,7 +2,7 @@ import { Client, type Dispatcher } from 'undici';
 
 const MAX_BYTES = 4 * 2 ** 20;
 
-export interface Fetched {
+export interface FetchResult {
   readonly status: number;
   readonly headers: Readonly<Record<string, string | string[] | undefined>>;
   readonly body: Buffer;
@@ -13,7 +13,7 @@ export async function fetchStart(
   dispatcher: Dispatcher,
   request: Dispatcher.RequestOptions,
   maxBytes: number,
-): Promise<Fetched> {
+): Promise<FetchResult> {
   const { statusCode, headers, body } = await dispatcher.request(request);
   const chunks: Buffer[] = [];
   let length = 0;
@@ -30,7 +30,7 @@ export async function fetchWhole(
   dispatcher: Dispatcher,
   request: Dispatcher.RequestOptions,
   maxBytes = MAX_BYTES,
-): Promise<Fetched> {
+): Promise<FetchResult> {
   const reply = await fetchStart(dispatcher, request, maxBytes + 1);
   if (reply.body.length > maxBytes) throw new Error(`the reply exceeds the max size of ${maxBytes} bytes`);
   return reply;
@@ -48,7 +48,7 @@ interface FetchOptions {
 }
 
 /** One request on a connection of its own, bounded in time and size. */
-export async function fetchSmall(origin: string, options: FetchOptions): Promise<Fetched> {
+export async function fetchSmall(origin: string, options: FetchOptions): Promise<FetchResult> {
   const { path, headers, body, connect, timeoutMs, maxBytes, signal } = options;
   signal?.throwIfAborted();
   const client = new Client(origin, { connect, headersTimeout: 0, bodyTimeout: 0 });

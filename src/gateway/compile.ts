@@ -19,24 +19,24 @@ export interface AgentUpstreams {
   readonly bySkill: ReadonlyMap<string, UpstreamSettings>;
 }
 
-export interface ServerCertificate {
+export interface TlsKeyPair {
   readonly cert: Buffer;
   readonly key: Buffer;
 }
 
 /** All that can be known from the files alone. */
-export interface Compiled {
+export interface CompiledConfig {
   readonly config: Config;
   readonly trust: Trust;
   readonly policy: Policy;
   readonly limits: LimitSet;
   readonly upstreams: ReadonlyMap<string, AgentUpstreams>;
-  readonly certificate: ServerCertificate | undefined;
+  readonly certificate: TlsKeyPair | undefined;
   readonly warnings: readonly Problem[];
 }
 
 /** Reads and checks everything without touching the network. Throws a `ConfigError` that holds every problem. */
-export async function compile(configFile: string, options: LoadOptions = {}): Promise<Compiled> {
+export async function compile(configFile: string, options: LoadOptions = {}): Promise<CompiledConfig> {
   const problems = new Problems();
   const config = loadConfig(configFile, problems, options);
   const compiled = {
@@ -67,7 +67,7 @@ function compileUpstreams(config: Config, problems: Problems): Map<string, Agent
   );
 }
 
-function readCertificate(config: Config, problems: Problems): ServerCertificate | undefined {
+function readCertificate(config: Config, problems: Problems): TlsKeyPair | undefined {
   if (typeof config.tls !== 'object') return undefined;
   const cert = config.read(config.tls.cert, ['tls', 'cert']);
   const key = config.read(config.tls.key, ['tls', 'key']);

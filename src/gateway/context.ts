@@ -1,8 +1,8 @@
 import type { Authenticator } from '../authn/authenticator.ts';
 import type { Clock } from '../core/clock.ts';
 import type { Log } from '../core/log.ts';
-import type { Identities } from '../issuer/identity.ts';
-import type { Issuer } from '../issuer/issuer.ts';
+import type { IdentityTokens } from '../issuer/identity.ts';
+import type { BuiltinIssuer } from '../issuer/issuer.ts';
 import type { SigningKeys } from '../issuer/keys.ts';
 import type { Quotas } from '../quota/quotas.ts';
 import type { Store } from '../store/store.ts';
@@ -19,8 +19,8 @@ export interface Services {
   readonly log: Log;
   readonly store: Store;
   readonly keys: SigningKeys;
-  readonly issuer: Issuer;
-  readonly identities: Identities;
+  readonly issuer: BuiltinIssuer;
+  readonly identities: IdentityTokens;
   readonly authenticator: Authenticator;
   readonly quotas: Quotas;
   readonly webhooks: Webhooks;

@@ -3,12 +3,12 @@ import { formatProblem, Problems } from '../config/problems.ts';
 import { SECOND } from '../core/clock.ts';
 import { asRefusal, REASONS } from '../core/refusal.ts';
 import { checkAgainstCard } from '../policy/compile.ts';
-import { Link } from './agent/link.ts';
-import type { AgentUpstreams, Compiled } from './compile.ts';
+import { AgentConnection } from './agent/connection.ts';
+import type { AgentUpstreams, CompiledConfig } from './compile.ts';
 import type { Context, Services } from './context.ts';
 import { answerCors } from './http/cors.ts';
-import { ABANDONED, type Arrival, Inbound } from './http/inbound.ts';
-import { Traffic } from './http/traffic.ts';
+import { ABANDONED, Inbound, type IncomingRequest } from './http/inbound.ts';
+import { InFlightRequests } from './http/traffic.ts';
 import { route } from './router.ts';
 import { buildSnapshot, type Snapshot } from './snapshot.ts';
 
@@ -19,9 +19,9 @@ const GLANCE = { bytes: 256 * 1024, ms: SECOND };
 
 /** Holds the current snapshot, and sees every request through from arrival to its audit line. */
 export class Gateway {
-  readonly traffic = new Traffic();
-  readonly links = new Map<string, Link>();
-  #compiled: Compiled | undefined;
+  readonly traffic = new InFlightRequests();
+  readonly links = new Map<string, AgentConnection>();
+  #compiled: CompiledConfig | undefined;
   #context: Context | undefined;
 
   constructor(readonly services: Services) {}
@@ -31,7 +31,7 @@ export class Gateway {
   }
 
   /** Puts a config in force at once. Resolves when new agents' cards are in, or have had their time. */
-  apply(compiled: Compiled): Promise<unknown> {
+  apply(compiled: CompiledConfig): Promise<unknown> {
     const { config, trust, limits, upstreams } = compiled;
     const { authenticator, issuer, quotas, webhooks, log } = this.services;
     authenticator.configure(config, trust);
@@ -48,7 +48,7 @@ export class Gateway {
     return Promise.race([Promise.all([...cards, authenticator.ready()]), delay(SETTLE_MS, undefined, { ref: false })]);
   }
 
-  async handle(arrival: Arrival): Promise<void> {
+  async handle(arrival: IncomingRequest): Promise<void> {
     const context = this.#current;
     const { config } = context.snapshot;
     const inbound = new Inbound(arrival, config, this.traffic, context.clock());
@@ -88,18 +88,18 @@ export class Gateway {
       this.services.log.error({ request: record.id, error }, 'a call failed unexpectedly');
     record.refusal = refusal;
     record.outcome = REASONS[refusal.reason].http >= 500 && refusal.reason !== 'loop' ? 'failed' : 'refused';
-    if (wire.glance && !inbound.bodyTouched && !inbound.arrival.upgrade) {
+    if (wire.peekRequestId && !inbound.bodyTouched && !inbound.arrival.upgrade) {
       const body = await inbound.readBody(GLANCE.bytes, GLANCE.ms).catch(() => undefined);
-      if (body) wire.glance(body);
+      if (body) wire.peekRequestId(body);
     }
     inbound.reply.refuse(refusal, wire);
   }
 
-  #link(name: string, upstreams: AgentUpstreams): Link {
+  #link(name: string, upstreams: AgentUpstreams): AgentConnection {
     const { log, clock, store, metrics } = this.services;
     const link =
       this.links.get(name) ??
-      new Link(name, upstreams, {
+      new AgentConnection(name, upstreams, {
         log,
         clock,
         records: store,

@@ -1,5 +1,5 @@
 import type { Binding } from '../a2a/operations.ts';
-import { Holding } from '../tasks/holding.ts';
+import { TaskOwnership } from '../tasks/ownership.ts';
 import { authorizeCall, resolveOwners } from './call/access.ts';
 import { addDispatchKey, addIdentity, forwardedHeaders } from './call/agent-request.ts';
 import { decode, endpointFor } from './call/decode.ts';
@@ -35,8 +35,8 @@ export async function callAgent(
   const headers = forwardedHeaders(inbound, agent);
 
   // 3. Look up owners.
-  const holding = new Holding(agent.owners, visitor.caller, call.tenant);
-  if (Holding.namesAnything(call)) await resolveOwners(passage, holding, call);
+  const holding = new TaskOwnership(agent.owners, visitor.caller, call.tenant);
+  if (TaskOwnership.namesAnything(call)) await resolveOwners(passage, holding, call);
 
   // 4. Authorize, and tell the agent who was allowed what.
   const skill = authorizeCall(passage, call, holding);

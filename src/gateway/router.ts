@@ -1,11 +1,11 @@
 import type { Binding } from '../a2a/operations.ts';
-import { grpcWire } from '../bindings/grpc.ts';
-import { JsonRpcWire } from '../bindings/jsonrpc.ts';
-import { LegacyCardWire } from '../bindings/legacy-card.ts';
-import { RestWire } from '../bindings/rest.ts';
+import { grpcServerCodec } from '../bindings/grpc.ts';
+import { JsonRpcServerCodec } from '../bindings/jsonrpc.ts';
+import { LegacyCardCodec } from '../bindings/legacy-card.ts';
+import { RestServerCodec } from '../bindings/rest.ts';
 import { LEGACY_PATH, REST_PATH } from '../cards/publish.ts';
+import { routeMatches } from '../config/schema/agent.ts';
 import { quote, Refusal } from '../core/refusal.ts';
-import { routeCovers } from '../tasks/files.ts';
 import { HOOKS } from '../tasks/webhooks.ts';
 import type { Context } from './context.ts';
 import { checkOrigin } from './http/cors.ts';
@@ -21,7 +21,7 @@ import type { Agent, Snapshot } from './snapshot.ts';
 
 const AGENTS = '/agents/';
 const CARD_PATHS = new Set(['/.well-known/agent-card.json', '/.well-known/agent.json']);
-const LEGACY_CARD_PATHS = new Set([LegacyCardWire.PATH, LEGACY_PATH + LegacyCardWire.PATH]);
+const LEGACY_CARD_PATHS = new Set([LegacyCardCodec.PATH, LEGACY_PATH + LegacyCardCodec.PATH]);
 
 type Served = Promise<void> | undefined;
 
@@ -32,7 +32,7 @@ export function route(inbound: Inbound, context: Context): Served {
   const { basePath } = snapshot;
   const isGrpc =
     inbound.arrival.request.httpVersionMajor === 2 && inbound.headers['content-type']?.startsWith('application/grpc');
-  if (isGrpc) inbound.wire = grpcWire;
+  if (isGrpc) inbound.wire = grpcServerCodec;
   // A balancer in front may or may not have taken publicUrl's path off.
   const path = basePath && inbound.path.startsWith(`${basePath}/`) ? inbound.path.slice(basePath.length) : inbound.path;
   const hosted =
@@ -89,15 +89,15 @@ function routeOwn(inbound: Inbound, path: string, context: Context): Served {
 function routeAgent(inbound: Inbound, name: string, path: string, context: Context): Served {
   const legacy = path === LEGACY_PATH || path === `${LEGACY_PATH}/`;
   if (path === '' || path === '/' || legacy) {
-    inbound.wire = new JsonRpcWire(legacy);
+    inbound.wire = new JsonRpcServerCodec(legacy);
     return callBinding(inbound, name, 'jsonrpc', '', context);
   }
   if (path.startsWith(`${REST_PATH}/`)) {
-    inbound.wire = new RestWire(path.slice(REST_PATH.length));
+    inbound.wire = new RestServerCodec(path.slice(REST_PATH.length));
     return callBinding(inbound, name, 'rest', path.slice(REST_PATH.length), context);
   }
   if (LEGACY_CARD_PATHS.has(path) && inbound.method === 'GET') {
-    inbound.wire = new LegacyCardWire();
+    inbound.wire = new LegacyCardCodec();
     return callBinding(inbound, name, 'jsonrpc', '', context);
   }
 
@@ -108,7 +108,7 @@ function routeAgent(inbound: Inbound, name: string, path: string, context: Conte
   }
   const declared = agent.settings.routes.find(
     (entry) =>
-      routeCovers(entry, path) &&
+      routeMatches(entry, path) &&
       entry.methods.some((method) => method === inbound.method) &&
       (entry.websocket || !upgrades),
   );

@@ -2,41 +2,41 @@ import { LRUCache } from 'lru-cache';
 import type { Card } from '../a2a/card.ts';
 import type { Operation } from '../a2a/operations.ts';
 import { LabelKeys } from '../a2a/read-message.ts';
-import { type Admission, compileAdmission } from '../authn/admission.ts';
-import type { Offer } from '../bindings/binding.ts';
+import { type AuthRequirements, compileAuthRequirements } from '../authn/auth-requirements.ts';
+import type { AgentInterface } from '../bindings/binding.ts';
 import { listedInterfaces } from '../cards/endpoints.ts';
-import { parseAddress, publicBase } from '../cards/places.ts';
 import { type PublishedCard, servedEndpoints } from '../cards/publish.ts';
+import { parseAddress, publicBase } from '../cards/urls.ts';
 import type { AgentConfig } from '../config/schema/agent.ts';
 import type { Clock } from '../core/clock.ts';
 import { enforcementOf } from '../policy/compile.ts';
-import type { Records } from '../store/store.ts';
+import type { RecordStore } from '../store/store.ts';
 import { AgentFiles } from '../tasks/files.ts';
-import { Owners } from '../tasks/owners.ts';
-import type { Link } from './agent/link.ts';
-import type { Compiled } from './compile.ts';
+import { OwnerStore } from '../tasks/owners.ts';
+import type { AgentConnection } from './agent/connection.ts';
+import type { CompiledConfig } from './compile.ts';
 import { withheldHeaders } from './http/headers.ts';
 
 /** An agent whose card is known, with all that its calls need worked out in advance. */
-export interface Agent extends Offer {
+export interface Agent extends AgentInterface {
   readonly name: string;
   readonly settings: AgentConfig;
-  readonly link: Link;
+  readonly link: AgentConnection;
   readonly card: Card;
-  readonly admission: Admission;
+  readonly admission: AuthRequirements;
   /** Takes any credential in any place that the card names, for reading a public card. */
-  readonly openAdmission: Admission;
+  readonly openAdmission: AuthRequirements;
   readonly labelKeys: LabelKeys;
   /** The header that it dispatches on, in lower case. */
   readonly dispatchHeader: string | undefined;
   readonly withheldHeaders: ReadonlySet<string>;
-  readonly owners: Owners;
+  readonly owners: OwnerStore;
   readonly files: AgentFiles;
   readonly published: LRUCache<string, PublishedCard>;
 }
 
 /** The files and the cards, compiled. A reload or a new card replaces it whole, so a call sees one state throughout. */
-export interface Snapshot extends Compiled {
+export interface Snapshot extends CompiledConfig {
   /** Every agent in the config; `undefined` while it has no card. */
   readonly agents: ReadonlyMap<string, Agent | undefined>;
   /** From an agent's own host to its name. */
@@ -44,17 +44,17 @@ export interface Snapshot extends Compiled {
   /** The path of publicUrl, with no trailing slash. */
   readonly basePath: string;
   /** For the gateway's own pages. */
-  readonly admission: Admission;
+  readonly admission: AuthRequirements;
 }
 
 interface Storage {
-  readonly store: Records;
+  readonly store: RecordStore;
   readonly clock: Clock;
 }
 
 export function buildSnapshot(
-  compiled: Compiled,
-  links: ReadonlyMap<string, Link>,
+  compiled: CompiledConfig,
+  links: ReadonlyMap<string, AgentConnection>,
   storage: Storage,
   previous: Snapshot | undefined,
 ): Snapshot {
@@ -77,19 +77,19 @@ export function buildSnapshot(
     agents,
     hosts,
     basePath: new URL(config.publicUrl).pathname.replace(/\/$/, ''),
-    admission: compileAdmission(config, undefined, [], everyRequirement),
+    admission: compileAuthRequirements(config, undefined, [], everyRequirement),
   };
 }
 
 const requirementsOf = (card: Card): Card['requirements'][] => [card, ...card.skills].map((item) => item.requirements);
 
 function buildAgent(
-  { config, policy }: Compiled,
+  { config, policy }: CompiledConfig,
   known: Pick<Agent, 'name' | 'settings' | 'link' | 'card'>,
   { store, clock }: Storage,
 ): Agent {
   const { name, settings, link, card } = known;
-  const admission = compileAdmission(config, name, card.requirements, requirementsOf(card));
+  const admission = compileAuthRequirements(config, name, card.requirements, requirementsOf(card));
   const methods = Object.entries(settings.methods).map(([method, { action, streams }]): [string, Operation] => [
     method,
     { name: method, action, streams, subject: 'extension', reply: 'opaque' },
@@ -102,11 +102,11 @@ function buildAgent(
     methods: new Map(methods),
     maxDepth: config.limits.jsonDepth,
     admission,
-    openAdmission: compileAdmission(config, name, [], requirementsOf(card)),
+    openAdmission: compileAuthRequirements(config, name, [], requirementsOf(card)),
     labelKeys: new LabelKeys(enforcementOf(policy, name).labelKeys),
     dispatchHeader: settings.skills.header?.toLowerCase(),
     withheldHeaders: withheldHeaders(config, settings, admission),
-    owners: new Owners(store, clock, name, config.timeouts.ownership),
+    owners: new OwnerStore(store, clock, name, config.timeouts.ownership),
     files: new AgentFiles(settings.routes, publicBase({ config, agent: name }, false), isAgentHost),
     published: new LRUCache({ max: 256 }),
   };

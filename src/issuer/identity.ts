@@ -17,7 +17,7 @@ interface Signed {
 }
 
 /** Makes the `X-A2A-Identity` token, which tells an agent who is calling. */
-export class Identities {
+export class IdentityTokens {
   /** By skill. A principal serves one agent, and skills come from its card, so these maps stay small. */
   readonly #signed = new WeakMap<Principal, Map<string | undefined, Signed>>();
 

@@ -2,7 +2,7 @@ import { randomUUID } from 'node:crypto';
 import { type AccessToken, readBinding, readScopes } from '../authn/access-token.ts';
 import type { Authenticator } from '../authn/authenticator.ts';
 import { type Account, badCredential, secretId, sha256 } from '../authn/credential.ts';
-import type { AuthRequest } from '../authn/presented.ts';
+import type { AuthRequest } from '../authn/raw-credentials.ts';
 import type { Trust } from '../authn/trust.ts';
 import { BUILTIN_ISSUER, type Config } from '../config/config.ts';
 import { type Clock, SECOND } from '../core/clock.ts';
@@ -35,7 +35,7 @@ const ACCESS_TOKEN_TYPE = 'at+jwt';
 const NO_STORE = { 'cache-control': 'no-store', pragma: 'no-cache' };
 
 /** The built-in OAuth2 issuer: client_credentials only, with RFC 9068 tokens. */
-export class Issuer {
+export class BuiltinIssuer {
   #settings: { readonly config: Config; readonly trust: Trust } | undefined;
 
   constructor(

@@ -3,7 +3,7 @@ import type { JWK } from 'jose';
 import { type Clock, HOUR, MINUTE } from '../core/clock.ts';
 import type { Log } from '../core/log.ts';
 import { asRefusal } from '../core/refusal.ts';
-import type { Change, Records } from '../store/store.ts';
+import type { RecordStore, StoreWrite } from '../store/store.ts';
 
 export interface SigningKey {
   readonly kid: string;
@@ -43,13 +43,13 @@ export class SigningKeys {
   #timer: NodeJS.Timeout | undefined;
 
   private constructor(
-    private readonly records: Records,
+    private readonly records: RecordStore,
     private readonly options: Options,
   ) {
     this.retentionMs = options.rotationMs === 0 ? Number.POSITIVE_INFINITY : Math.max(options.rotationMs, HOUR);
   }
 
-  static async open(records: Records, options: Options): Promise<SigningKeys> {
+  static async open(records: RecordStore, options: Options): Promise<SigningKeys> {
     const keys = new SigningKeys(records, options);
     await keys.refresh();
     const interval = Math.max(100, Math.min(MINUTE, options.rotationMs / 4 || MINUTE));
@@ -92,7 +92,7 @@ export class SigningKeys {
     const retired = found.filter((_, at) => (found[at + 1]?.from ?? now) + this.retentionMs < now);
     this.#generations = found.slice(retired.length);
     if (retired.length === 0) return;
-    const deletions = retired.map(({ number }): Change => ({ kind: 'delete', key: recordKey(number) }));
+    const deletions = retired.map(({ number }): StoreWrite => ({ kind: 'delete', key: recordKey(number) }));
     await this.records.apply([{ kind: 'put', key: OLDEST, value: String(oldest + retired.length) }, ...deletions]);
   }
 

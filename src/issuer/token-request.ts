@@ -1,4 +1,4 @@
-import type { AuthRequest } from '../authn/presented.ts';
+import type { AuthRequest } from '../authn/raw-credentials.ts';
 import { quote } from '../core/refusal.ts';
 
 /** An error of RFC 6749 §5.2 or RFC 8707, other than a client that failed to authenticate. */

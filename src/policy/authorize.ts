@@ -1,29 +1,29 @@
 import type { Skill } from '../a2a/card.ts';
 import { ACTIONS, type Action } from '../a2a/operations.ts';
-import type { Reach } from '../config/schema/policy.ts';
 import { ANONYMOUS } from '../core/caller.ts';
 import { Refusal } from '../core/refusal.ts';
+import type { TaskScope } from '../core/task-scope.ts';
 import type { Policy } from './compile.ts';
 import { type Allowed, decide, decideAnySkill, type Subject } from './decide.ts';
-import { grantOf, maySend, type Standing } from './grants.ts';
+import { grantOf, maySend, type PolicyContext } from './grants.ts';
 import { refusalFor } from './refusals.ts';
-import { authorizeSend, type CallFacts, type Pass, requireEverySkill } from './send.ts';
+import { authorizeSend, type PolicyCall, requireEverySkill, type SkillGrant } from './send.ts';
 
 export type { Subject };
 
-export interface Request {
+export interface AuthorizationRequest {
   readonly agent: string;
   readonly skills: readonly Skill[];
   readonly action: Action;
   /** Absent for declared routes. */
-  readonly call?: CallFacts | undefined;
+  readonly call?: PolicyCall | undefined;
   /** The task that the call is about, already found to be in reach. */
   readonly task?:
     | {
         /** Nothing if it was made with every skill, or before the gateway. */
         readonly skill: string | undefined;
         /** The reach that it takes: `own` (the default) for the caller's task, `org` for a colleague's, else `any`. */
-        readonly reach?: Reach;
+        readonly reach?: TaskScope;
       }
     | undefined;
 }
@@ -37,14 +37,14 @@ export interface Authorization {
 }
 
 /** Whose tasks of this skill the caller may act on. A task with no skill may hold the work of any, so it takes all. */
-export function reachOf(
+export function taskScopeOf(
   policy: Policy,
   subject: Subject,
   agent: string,
   action: Action,
   taskSkill: string | undefined,
   skills: readonly Skill[],
-): Reach | undefined {
+): TaskScope | undefined {
   const grant = grantOf({ policy, subject, agent, skills }, action, taskSkill);
   return grant.allowed ? grant.rule.tasks : undefined;
 }
@@ -57,7 +57,7 @@ export function requireAnyGrant(policy: Policy, subject: Subject, agent: string,
 }
 
 /** Says which skill a call counts as and which rule allows it, or throws a Refusal. */
-export function authorize(policy: Policy, subject: Subject, request: Request): Authorization {
+export function authorize(policy: Policy, subject: Subject, request: AuthorizationRequest): Authorization {
   const { agent, skills, action, call, task } = request;
   const standing = { policy, subject, agent, skills, tasks: task?.reach };
   const { skill, grant } = pass(standing, request);
@@ -68,7 +68,7 @@ export function authorize(policy: Policy, subject: Subject, request: Request): A
   return { skill, rule: grant.rule.name, shadowed };
 }
 
-function pass(standing: Standing, { action, call, task }: Request): Pass {
+function pass(standing: PolicyContext, { action, call, task }: AuthorizationRequest): SkillGrant {
   const { policy, subject, agent } = standing;
   if (action === 'send') {
     if (call?.content && call.operation.subject === 'message') return authorizeSend(standing, call, call.content, task);
@@ -85,7 +85,7 @@ function pass(standing: Standing, { action, call, task }: Request): Pass {
   return { skill: undefined, grant: requireAnyGrant(policy, subject, agent, action) };
 }
 
-function requireGrant(standing: Standing, action: Action, skill: string | undefined): Allowed {
+function requireGrant(standing: PolicyContext, action: Action, skill: string | undefined): Allowed {
   const grant = grantOf(standing, action, skill);
   if (grant.allowed) return grant;
   throw refusalFor(standing, grant, { action, reason: 'not_allowed', skill });

@@ -5,7 +5,7 @@ import type { Position, Problems } from '../config/problems.ts';
 import type { SkillsConfig } from '../config/schema/skills.ts';
 import { didYouMean } from '../config/suggest.ts';
 import type { Contract } from './contracts.ts';
-import { canHold, checkMode, dispatchKey } from './modes.ts';
+import { checkMode, dispatchKey, isEnforceable } from './modes.ts';
 import { RuleIndex } from './rule-index.ts';
 import { compileRules, type Rule } from './rules.ts';
 
@@ -49,13 +49,13 @@ export function enforcementOf(policy: Policy, agent: string): Enforcement {
 }
 
 /** A place where the config names a skill of one agent. */
-export interface Mention {
+export interface SkillReference {
   readonly skill: string;
   readonly rule?: Rule;
   readonly at: () => Position;
 }
 
-export function mentionsOf(policy: Policy, agent: string): Mention[] {
+export function skillReferences(policy: Policy, agent: string): SkillReference[] {
   const { settings } = enforcementOf(policy, agent);
   const inSettings = (['contracts', 'upstreams'] as const).flatMap((setting) =>
     Object.keys(settings[setting]).map((skill) => ({
@@ -73,19 +73,19 @@ export function mentionsOf(policy: Policy, agent: string): Mention[] {
 export function checkAgainstCard(policy: Policy, agent: string, card: Pick<Card, 'skills'>, problems: Problems): void {
   const { settings } = enforcementOf(policy, agent);
   const offered = card.skills.map((skill) => skill.id);
-  for (const { skill, rule, at } of mentionsOf(policy, agent)) {
+  for (const { skill, rule, at } of skillReferences(policy, agent)) {
     if (!offered.includes(skill)) {
       // A rule for several agents may mean a skill of another.
       if (rule && (rule.agents?.length ?? policy.agents.size) > 1) continue;
       problems.warn(at(), `the card of ${agent} has no skill ${skill}; ${didYouMean(skill, offered)}`);
-    } else if (rule?.effect === 'allow' && rule.actions.includes('send') && !canHold(settings, skill)) {
-      problems.warn(at(), `this rule lets nobody send to ${skill}; ${howToHold(agent, settings, skill)}`);
+    } else if (rule?.effect === 'allow' && rule.actions.includes('send') && !isEnforceable(settings, skill)) {
+      problems.warn(at(), `this rule lets nobody send to ${skill}; ${howToEnforce(agent, settings, skill)}`);
     }
   }
 }
 
 /** What the operator must add before a skill can be granted by name. */
-export function howToHold(agent: string, { enforce }: SkillsConfig, skill: string): string {
+export function howToEnforce(agent: string, { enforce }: SkillsConfig, skill: string): string {
   if (enforce === undefined) return `set agents.${agent}.skills.enforce`;
   return `add ${skill} to agents.${agent}.skills.${enforce === 'route' ? 'upstreams' : 'contracts'}`;
 }

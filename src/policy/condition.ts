@@ -7,7 +7,7 @@ import { inRanges } from '../core/network.ts';
 import { messageOf } from '../core/refusal.ts';
 
 /** What a condition can look at. */
-export interface Facts {
+export interface ConditionInput {
   /** Of the caller's token; empty for keys and certificates. */
   readonly claims: JsonObject;
   readonly address: string;
@@ -17,7 +17,7 @@ export interface Facts {
 export interface Condition {
   readonly source: string;
   /** True or false, or else the reason why it has no answer. */
-  readonly test: (facts: Facts) => boolean | string;
+  readonly test: (facts: ConditionInput) => boolean | string;
 }
 
 const WEEKDAYS = ['Mon', 'Tue', 'Wed', 'Thu', 'Fri', 'Sat', 'Sun'];

@@ -1,5 +1,5 @@
 import { RE2JS } from 're2js';
-import { type Content, LABEL_KEYS, type Part } from '../a2a/call.ts';
+import { LABEL_KEYS, type MessageContent, type Part } from '../a2a/call.ts';
 import type { Config } from '../config/config.ts';
 import type { Problems } from '../config/problems.ts';
 import type { ContractConfig } from '../config/schema/skills.ts';
@@ -8,11 +8,11 @@ import { messageOf, quote } from '../core/refusal.ts';
 import type { DataCheck } from './data-schema.ts';
 
 /** Says why a message does not fit, in words for its sender, or nothing if it fits. */
-export type Misfit = (content: Content) => string | undefined;
+export type ContractCheck = (content: MessageContent) => string | undefined;
 
 export interface Contract {
-  readonly misfit: Misfit;
-  readonly followUp: Misfit | undefined;
+  readonly check: ContractCheck;
+  readonly followUp: ContractCheck | undefined;
 }
 
 type Shape = Omit<ContractConfig, 'followUp'>;
@@ -24,7 +24,7 @@ export async function compileContracts(
 ): Promise<Map<string, Map<string, Contract>>> {
   let compileSchema: ((schema: JsonObject) => DataCheck) | undefined;
 
-  const compileShape = async (shape: Shape, path: Path): Promise<Misfit> => {
+  const compileShape = async (shape: Shape, path: Path): Promise<ContractCheck> => {
     const attempt = <T>(key: string, expected: string, compile: () => T): T | undefined => {
       try {
         return compile();
@@ -56,7 +56,7 @@ export async function compileContracts(
     for (const [skill, { followUp, ...shape }] of Object.entries(skills.contracts)) {
       const path = ['agents', agent, 'skills', 'contracts', skill];
       contracts.set(skill, {
-        misfit: await compileShape(shape, path),
+        check: await compileShape(shape, path),
         followUp: followUp && (await compileShape(followUp, [...path, 'followUp'])),
       });
     }
@@ -71,7 +71,7 @@ function isOpen(schema: JsonObject): boolean {
   return schema.properties !== undefined && (schema.type === undefined || !closed);
 }
 
-function misfitOf(shape: Shape, pattern: RE2JS | undefined, checkData: DataCheck | undefined): Misfit {
+function misfitOf(shape: Shape, pattern: RE2JS | undefined, checkData: DataCheck | undefined): ContractCheck {
   const keys = new Set([...LABEL_KEYS, ...shape.metadata]);
   const fields = new Set(shape.fields);
 
@@ -95,7 +95,7 @@ function misfitOf(shape: Shape, pattern: RE2JS | undefined, checkData: DataCheck
     }
   };
 
-  return ({ parts, metadata, extras }) => {
+  return ({ parts, metadata, unknownFields: extras }) => {
     if (parts.length === 0) return 'it has no parts';
     if (parts.length > shape.maxParts) return `it has ${parts.length} parts, and may have ${shape.maxParts}`;
     for (const entries of metadata) {

@@ -1,27 +1,28 @@
-import type { Requirements } from '../a2a/card.ts';
+import type { SecurityRequirements } from '../a2a/card.ts';
 import type { Action } from '../a2a/operations.ts';
-import type { Reach } from '../config/schema/policy.ts';
 import type { Caller } from '../core/caller.ts';
 import type { Refusal } from '../core/refusal.ts';
-import type { Facts } from './condition.ts';
-import type { Bucket, Group, RuleIndex } from './rule-index.ts';
-import { covers, type Rule } from './rules.ts';
+import type { TaskScope } from '../core/task-scope.ts';
+import { scopeCovers } from '../core/task-scope.ts';
+import type { ConditionInput } from './condition.ts';
+import type { RuleBucket, RuleGroup, RuleIndex } from './rule-index.ts';
+import { type Rule } from './rules.ts';
 
 /** An authenticated caller, at the moment of one call. */
-export interface Subject extends Facts {
+export interface Subject extends ConditionInput {
   readonly caller: Caller;
   readonly scopes: ReadonlySet<string>;
   /** Why its credentials fall short of a skill's own requirements, if they do. */
-  unmet(requirements: Requirements): Refusal | undefined;
+  unmet(requirements: SecurityRequirements): Refusal | undefined;
 }
 
-export interface Question {
+export interface AccessQuery {
   readonly agent: string;
   readonly action: Action;
   /** Left out: every skill at once, which takes an allow that names none and no deny on any. */
   readonly skill?: string | undefined;
   /** Whose task the call is about; `own` when left out. */
-  readonly tasks?: Reach | undefined;
+  readonly tasks?: TaskScope | undefined;
 }
 
 export interface Allowed {
@@ -45,7 +46,7 @@ export type Decision = Allowed | Denied;
 export const NONE: readonly string[] = [];
 
 /** What the rules say. Pure: the gateway, `explain` and `policy test` all ask here. */
-export function decide(index: RuleIndex, subject: Subject, { agent, action, skill, tasks }: Question): Decision {
+export function decide(index: RuleIndex, subject: Subject, { agent, action, skill, tasks }: AccessQuery): Decision {
   return weigh(bucketsFor(index.groupsFor(subject.caller, agent, action), skill), subject, tasks ?? 'own');
 }
 
@@ -69,24 +70,28 @@ export function decideAnySkill(index: RuleIndex, subject: Subject, agent: string
  * Whether some call by this caller could be allowed. For when the caller is not there to show its scopes or meet a
  * condition, as when a push notification is delivered.
  */
-export function couldAllow(index: RuleIndex, caller: Caller, question: Question): boolean {
+export function couldAllow(index: RuleIndex, caller: Caller, question: AccessQuery): boolean {
   const { agent, action, skill, tasks = 'own' } = question;
   const buckets = bucketsFor(index.groupsFor(caller, agent, action), skill);
-  const allow = best(buckets, 'allow', (rule) => covers(rule.tasks, tasks));
+  const allow = best(buckets, 'allow', (rule) => scopeCovers(rule.tasks, tasks));
   return allow !== undefined && !best(buckets, 'deny', (rule) => !rule.when);
 }
 
 /** The first of a rule's fields that depend on the call, and that this call does not match. */
-export function obstacle(rule: Rule, subject: Subject, tasks: Reach): 'tasks' | 'require' | 'when' | undefined {
+export function unmatchedField(
+  rule: Rule,
+  subject: Subject,
+  tasks: TaskScope,
+): 'tasks' | 'require' | 'when' | undefined {
   // A condition that fails must never open a door: it spoils an allow, and leaves a deny standing.
   if (rule.effect === 'deny') return rule.when?.test(subject) === false ? 'when' : undefined;
-  if (!covers(rule.tasks, tasks)) return 'tasks';
+  if (!scopeCovers(rule.tasks, tasks)) return 'tasks';
   for (const scope of rule.scopes) if (!subject.scopes.has(scope)) return 'require';
   return rule.when && rule.when.test(subject) !== true ? 'when' : undefined;
 }
 
-function bucketsFor(groups: readonly Group[], skill: string | undefined): Bucket[] {
-  const buckets: Bucket[] = [];
+function bucketsFor(groups: readonly RuleGroup[], skill: string | undefined): RuleBucket[] {
+  const buckets: RuleBucket[] = [];
   for (const group of groups) {
     buckets.push(group.general);
     const particular = skill === undefined ? group.skillDenies : group.bySkill.get(skill);
@@ -95,8 +100,8 @@ function bucketsFor(groups: readonly Group[], skill: string | undefined): Bucket
   return buckets;
 }
 
-function weigh(buckets: readonly Bucket[], subject: Subject, tasks: Reach): Decision {
-  const matches = (rule: Rule): boolean => obstacle(rule, subject, tasks) === undefined;
+function weigh(buckets: readonly RuleBucket[], subject: Subject, tasks: TaskScope): Decision {
+  const matches = (rule: Rule): boolean => unmatchedField(rule, subject, tasks) === undefined;
   const deny = best(buckets, 'deny', matches);
   if (deny) return { allowed: false, rule: deny, shadowed: NONE };
   const allow = best(buckets, 'allow', matches);
@@ -104,7 +109,11 @@ function weigh(buckets: readonly Bucket[], subject: Subject, tasks: Reach): Deci
   return { allowed: false, rule: best(buckets, 'allow', () => true), shadowed: shadows(buckets, 'allow', matches) };
 }
 
-function best(buckets: readonly Bucket[], effect: Rule['effect'], matches: (rule: Rule) => boolean): Rule | undefined {
+function best(
+  buckets: readonly RuleBucket[],
+  effect: Rule['effect'],
+  matches: (rule: Rule) => boolean,
+): Rule | undefined {
   let found: Rule | undefined;
   for (const bucket of buckets) {
     const rule = bucket[effect].find(matches);
@@ -114,7 +123,7 @@ function best(buckets: readonly Bucket[], effect: Rule['effect'], matches: (rule
 }
 
 function shadows(
-  buckets: readonly Bucket[],
+  buckets: readonly RuleBucket[],
   effect: Rule['effect'],
   matches: (rule: Rule) => boolean,
 ): readonly string[] {

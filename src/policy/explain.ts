@@ -1,16 +1,16 @@
 import type { Action } from '../a2a/operations.ts';
-import type { Reach } from '../config/schema/policy.ts';
 import { didYouMean } from '../config/suggest.ts';
-import { enforcementOf, howToHold, type Policy } from './compile.ts';
-import { obstacle } from './decide.ts';
-import { type Standing, skillNeeded } from './grants.ts';
+import { patternsMatching } from '../core/caller.ts';
+import type { TaskScope } from '../core/task-scope.ts';
+import { enforcementOf, howToEnforce, type Policy } from './compile.ts';
+import { unmatchedField } from './decide.ts';
+import { type PolicyContext, skillNeeded } from './grants.ts';
 import { describeMode } from './modes.ts';
-import { accessOf, type CardSkills, imagineSubject, type Scenario, skillsOf } from './offline.ts';
+import { accessOf, type CardSkills, offlineSubject, type Scenario, skillsOf } from './offline.ts';
 import { describeCondition, missingScopes, refusalFor } from './refusals.ts';
-import { patternsOf } from './rule-index.ts';
 import type { Rule } from './rules.ts';
 
-export interface Query extends Scenario {
+export interface ExplainQuery extends Scenario {
   readonly agent: string;
   readonly action: Action;
   /** Left out: every skill. */
@@ -41,7 +41,7 @@ export interface Explanation {
   readonly allowed: boolean;
   /** The allow or deny that decides; nothing if no rule matches. */
   readonly rule: { readonly name: string; readonly file: string; readonly line: number } | undefined;
-  readonly tasks: Reach | undefined;
+  readonly tasks: TaskScope | undefined;
   readonly reason: string | undefined;
   readonly fix: string | undefined;
   /** The skills for which the action is allowed. */
@@ -54,7 +54,7 @@ export interface Explanation {
 }
 
 /** Throws an Error if there is no such caller, agent or skill. */
-export function explain(policy: Policy, cards: CardSkills, query: Query): Explanation {
+export function explain(policy: Policy, cards: CardSkills, query: ExplainQuery): Explanation {
   const { caller, agent, action, skill } = query;
   const { settings } = enforcementOf(policy, agent);
   const skills = skillsOf(policy, cards, agent, skill === undefined ? [] : [skill]);
@@ -63,11 +63,11 @@ export function explain(policy: Policy, cards: CardSkills, query: Query): Explan
     throw new Error(`the card of ${agent} has no skill ${skill}; ${didYouMean(skill, ids)}`);
   }
 
-  const standing = { policy, subject: imagineSubject(policy.config, query), agent, skills };
+  const standing = { policy, subject: offlineSubject(policy.config, query), agent, skills };
   const grant = accessOf(standing, action, skill);
   const needed = skillNeeded(standing, action, skill);
   const unheld = skill !== undefined && needed === undefined && settings.enforce !== undefined;
-  const advice = unheld && { fix: howToHold(agent, settings, skill) };
+  const advice = unheld && { fix: howToEnforce(agent, settings, skill) };
   const refusal = grant.allowed
     ? undefined
     : refusalFor(standing, grant, { action, reason: 'not_allowed', skill: needed, ...advice });
@@ -96,24 +96,29 @@ function locate({ name, at }: Rule): Explanation['rule'] {
   return { name, file, line };
 }
 
-function trace(rule: Rule, standing: Standing, action: Action, skill: string | undefined): RuleTrace {
+function trace(rule: Rule, standing: PolicyContext, action: Action, skill: string | undefined): RuleTrace {
   const { name, effect, shadow } = rule;
   return { name, effect, shadow, mismatch: mismatchOf(rule, standing, action, skill) };
 }
 
-function mismatchOf(rule: Rule, standing: Standing, action: Action, skill: string | undefined): Mismatch | undefined {
+function mismatchOf(
+  rule: Rule,
+  standing: PolicyContext,
+  action: Action,
+  skill: string | undefined,
+): Mismatch | undefined {
   const { subject, agent } = standing;
   const lacks = (field: Mismatch['field'], listed: readonly string[], wanted: string): Mismatch => ({
     field,
     why: `[${listed.slice(0, 5).join(', ')}${listed.length > 5 ? ', ...' : ''}] does not cover ${wanted}`,
   });
-  if (!patternsOf(subject.caller).some((pattern) => rule.callers.includes(pattern))) {
+  if (!patternsMatching(subject.caller.id).some((pattern) => rule.callers.includes(pattern))) {
     return lacks('callers', rule.callers, subject.caller.id);
   }
   if (rule.agents?.includes(agent) === false) return lacks('agents', rule.agents, agent);
   if (!rule.actions.includes(action)) return lacks(rule.effect, rule.actions, action);
   if (rule.skills && !bearsOn(rule, action, skill)) return lacks('skills', rule.skills, skill ?? 'every skill');
-  const field = obstacle(rule, subject, 'own');
+  const field = unmatchedField(rule, subject, 'own');
   if (field === 'require') return { field, why: `the scope ${missingScopes(rule, subject)} is missing` };
   return field && { field: 'when', why: describeCondition(rule, subject) };
 }

@@ -1,14 +1,14 @@
 import type { Call } from '../a2a/call.ts';
 import { quote, Refusal } from '../core/refusal.ts';
 import { enforcementOf } from './compile.ts';
-import type { Standing } from './grants.ts';
+import type { PolicyContext } from './grants.ts';
 
 /**
  * The one skill that a send names, if it names any. Agents read labels in differing orders, so all must agree.
  * `taskSkill` stays a good label for its task even after it has left the card.
  */
 export function labelOf(
-  standing: Standing,
+  standing: PolicyContext,
   call: Pick<Call, 'labels' | 'content'>,
   taskSkill: string | undefined,
 ): string | undefined {

@@ -21,7 +21,7 @@ export function dispatchKey({ enforce, key, header }: SkillsConfig): string | un
 }
 
 /** Whether anything can hold a call to this skill. Where nothing can, a send needs every skill. */
-export function canHold(skills: SkillsConfig, skill: string): boolean {
+export function isEnforceable(skills: SkillsConfig, skill: string): boolean {
   if (skills.enforce === 'contract') return Object.hasOwn(skills.contracts, skill);
   if (skills.enforce === 'route') return Object.hasOwn(skills.upstreams, skill);
   return skills.enforce !== undefined;

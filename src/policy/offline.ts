@@ -1,13 +1,12 @@
-import type { Requirements, Skill } from '../a2a/card.ts';
+import type { SecurityRequirements, Skill } from '../a2a/card.ts';
 import type { Action } from '../a2a/operations.ts';
 import type { Config } from '../config/config.ts';
-import { didYouMean } from '../config/suggest.ts';
-import { ANONYMOUS, type Caller, orgOf } from '../core/caller.ts';
+import { ANONYMOUS, type Caller } from '../core/caller.ts';
 import type { JsonObject } from '../core/json.ts';
 import { Refusal } from '../core/refusal.ts';
-import { mentionsOf, type Policy } from './compile.ts';
+import { type Policy, skillReferences } from './compile.ts';
 import { decideAnySkill, type Subject } from './decide.ts';
-import { type Grant, grantOf, type Standing, skillNeeded } from './grants.ts';
+import { type Grant, grantOf, type PolicyContext, skillNeeded } from './grants.ts';
 
 /** The skills of each agent whose card could be read. */
 export type CardSkills = ReadonlyMap<string, readonly Skill[]>;
@@ -26,32 +25,27 @@ export interface Scenario {
 const NOWHERE = '192.0.2.1';
 
 /** Throws an Error if the config has no such caller. */
-export function imagineSubject(config: Config, scenario: Scenario): Subject {
-  const known = findCaller(config, scenario.caller);
-  const scopes = new Set(scenario.scopes ?? known.scopes);
+export function offlineSubject(config: Config, scenario: Scenario): Subject {
+  const { caller: id } = scenario;
+  const entry = id === ANONYMOUS.id ? undefined : config.registry.requireCaller(id, ANONYMOUS.id);
+  const caller = entry ?? ANONYMOUS;
+  const scopes = new Set(scenario.scopes ?? entry?.scopes);
   return {
-    caller: known.caller,
+    caller,
     scopes,
     claims: scenario.claims ?? {},
     address: scenario.address ?? NOWHERE,
     now: scenario.time,
-    unmet: (requirements) => unmetOffline(known.caller, scopes, requirements),
+    unmet: (requirements) => unmetOffline(caller, scopes, requirements),
   };
 }
 
-function findCaller({ orgs }: Config, id: string): { readonly caller: Caller; readonly scopes: readonly string[] } {
-  if (id === ANONYMOUS.id) return { caller: ANONYMOUS, scopes: [] };
-  const orgName = orgOf(id);
-  const name = id.slice(orgName.length + 1);
-  const org = Object.hasOwn(orgs, orgName) ? orgs[orgName] : undefined;
-  const entry = org && Object.hasOwn(org.callers, name) ? org.callers[name] : undefined;
-  if (org && entry) return { caller: { id, org: orgName, external: org.external }, scopes: entry.scopes };
-  const ids = Object.entries(orgs).flatMap(([key, { callers }]) => Object.keys(callers).map((one) => `${key}/${one}`));
-  throw new Error(`unknown caller ${id}; ${didYouMean(id, [...ids, ANONYMOUS.id])}`);
-}
-
 /** With no credential to look at, a known caller is taken to present the right kind, and only scopes can be missing. */
-function unmetOffline(caller: Caller, scopes: ReadonlySet<string>, requirements: Requirements): Refusal | undefined {
+function unmetOffline(
+  caller: Caller,
+  scopes: ReadonlySet<string>,
+  requirements: SecurityRequirements,
+): Refusal | undefined {
   if (caller === ANONYMOUS) {
     const isOpen = requirements.some((alternative) => alternative.length === 0);
     return isOpen ? undefined : new Refusal('no_credential', 'a credential is needed');
@@ -73,12 +67,12 @@ export function skillsOf(
 ): readonly Skill[] {
   const onCard = cards.get(agent);
   if (onCard) return onCard;
-  const ids = new Set([...mentionsOf(policy, agent).map(({ skill }) => skill), ...alsoNamed]);
+  const ids = new Set([...skillReferences(policy, agent).map(({ skill }) => skill), ...alsoNamed]);
   return [...ids].map((id) => ({ id, name: id, tags: [], requirements: [] }));
 }
 
 /** What the gateway would say to the best call of this kind: one that is labelled, and fits its contract. */
-export function accessOf(standing: Standing, action: Action, skill: string | undefined): Grant {
+export function accessOf(standing: PolicyContext, action: Action, skill: string | undefined): Grant {
   if (action === 'card') return decideAnySkill(standing.policy.index, standing.subject, standing.agent, action);
   return grantOf(standing, action, skillNeeded(standing, action, skill));
 }

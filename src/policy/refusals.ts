@@ -1,7 +1,7 @@
 import type { Action } from '../a2a/operations.ts';
 import { type Reason, Refusal } from '../core/refusal.ts';
-import { type Denied, obstacle, type Subject } from './decide.ts';
-import type { Standing, Unmet } from './grants.ts';
+import { type Denied, type Subject, unmatchedField } from './decide.ts';
+import type { PolicyContext, UnmetRequirements } from './grants.ts';
 import type { Rule } from './rules.ts';
 
 const VERBS: Readonly<Record<Action, string>> = {
@@ -12,7 +12,7 @@ const VERBS: Readonly<Record<Action, string>> = {
   card: 'read the extended card of',
 };
 
-export interface Attempt {
+export interface DeniedRequest {
   readonly action: Action;
   readonly reason: Reason;
   /** The skill that was asked for, if one was. */
@@ -24,7 +24,11 @@ export interface Attempt {
 }
 
 /** Puts a missing grant into words: for the caller in the message, and for the operator beside it. */
-export function refusalFor(standing: Standing, grant: Denied | Unmet, attempt: Attempt): Refusal {
+export function refusalFor(
+  standing: PolicyContext,
+  grant: Denied | UnmetRequirements,
+  attempt: DeniedRequest,
+): Refusal {
   const { subject, agent } = standing;
   if ('refusal' in grant) {
     const { reason, message, options } = grant.refusal;
@@ -62,7 +66,7 @@ export function refusalFor(standing: Standing, grant: Denied | Unmet, attempt: A
     );
   }
   const unmatched = `the rule ${rule.name} would allow it, but`;
-  switch (obstacle(rule, subject, standing.tasks ?? 'own')) {
+  switch (unmatchedField(rule, subject, standing.tasks ?? 'own')) {
     case 'require': {
       const missing = missingScopes(rule, subject);
       const fix = `give ${subject.caller.id} the scope ${missing}, in its \`scopes\` or at its issuer`;

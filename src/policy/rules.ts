@@ -2,8 +2,9 @@ import type { Action } from '../a2a/operations.ts';
 import type { Config, Located } from '../config/config.ts';
 import type { Problems } from '../config/problems.ts';
 import { checkReferences } from '../config/references.ts';
-import type { Reach, RuleConfig } from '../config/schema/policy.ts';
+import type { RuleConfig } from '../config/schema/policy.ts';
 import { messageOf } from '../core/refusal.ts';
+import { TASK_SCOPES, type TaskScope } from '../core/task-scope.ts';
 import type { Condition } from './condition.ts';
 import { MODE_CHOICES } from './modes.ts';
 
@@ -17,7 +18,7 @@ export interface Rule extends Located {
   /** Left out: every skill. */
   readonly skills: readonly string[] | undefined;
   readonly scopes: readonly string[];
-  readonly tasks: Reach;
+  readonly tasks: TaskScope;
   readonly when: Condition | undefined;
   readonly shadow: boolean;
   /** Of several rules that match, the lowest rank is the one that is named. It owes nothing to the order in files. */
@@ -25,12 +26,6 @@ export interface Rule extends Located {
 }
 
 type Entry = RuleConfig & Located;
-
-const WIDTH: Readonly<Record<Reach, number>> = { own: 0, org: 1, any: 2 };
-
-export function covers(granted: Reach, needed: Reach): boolean {
-  return WIDTH[granted] >= WIDTH[needed];
-}
 
 /** The rules of every policy file, by rank. */
 export async function compileRules(config: Config, problems: Problems): Promise<Rule[]> {
@@ -68,7 +63,8 @@ export async function compileRules(config: Config, problems: Problems): Promise<
 /** The widest reach comes first, so the first match is the best; then the rules that cost nothing to test. */
 function byPrecedence(a: Entry, b: Entry): number {
   const cost = (entry: Entry): number => (entry.when ? 2 : 0) + (entry.require ? 1 : 0);
-  return WIDTH[b.tasks ?? 'own'] - WIDTH[a.tasks ?? 'own'] || cost(a) - cost(b) || (a.name < b.name ? -1 : 1);
+  const width = (entry: Entry): number => TASK_SCOPES.indexOf(entry.tasks ?? 'own');
+  return width(b) - width(a) || cost(a) - cost(b) || (a.name < b.name ? -1 : 1);
 }
 
 async function compileConditions(config: Config, problems: Problems): Promise<Map<Entry, Condition>> {

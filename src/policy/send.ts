@@ -1,23 +1,23 @@
-import type { Call, Content } from '../a2a/call.ts';
+import type { Call, MessageContent } from '../a2a/call.ts';
 import { Refusal } from '../core/refusal.ts';
-import { enforcementOf, howToHold } from './compile.ts';
+import { enforcementOf, howToEnforce } from './compile.ts';
 import { type Allowed, type Denied, decide } from './decide.ts';
-import { grantOf, maySend, type Standing, type Unmet } from './grants.ts';
+import { grantOf, maySend, type PolicyContext, type UnmetRequirements } from './grants.ts';
 import { labelOf } from './labels.ts';
-import { canHold } from './modes.ts';
-import { type Attempt, refusalFor } from './refusals.ts';
+import { isEnforceable } from './modes.ts';
+import { type DeniedRequest, refusalFor } from './refusals.ts';
 
 /** The parts of a call that policy looks at. */
-export type CallFacts = Pick<Call, 'operation' | 'labels' | 'content' | 'continuesForCertain' | 'webhooks'>;
+export type PolicyCall = Pick<Call, 'operation' | 'labels' | 'content' | 'continuesForCertain' | 'webhooks'>;
 
 /** The skill that a call counts as (nothing: every skill), and the grant that lets it through. */
-export interface Pass {
+export interface SkillGrant {
   readonly skill: string | undefined;
   readonly grant: Allowed;
 }
 
 /** Why a message does not fit the contract of a skill. */
-interface Misfit {
+interface ContractViolation {
   readonly skill: string;
   readonly why: string;
 }
@@ -26,11 +26,11 @@ const HOW_TO_LABEL = 'in the X-A2A-Skill header, or as skillId in metadata';
 
 /** A message is either held to one skill that the caller was granted, or it needs every skill. */
 export function authorizeSend(
-  standing: Standing,
-  call: CallFacts,
-  content: Content,
+  standing: PolicyContext,
+  call: PolicyCall,
+  content: MessageContent,
   task: { readonly skill: string | undefined } | undefined,
-): Pass {
+): SkillGrant {
   const label = labelOf(standing, call, task?.skill);
   if (task?.skill !== undefined && label !== undefined && label !== task.skill) {
     const message = `this task belongs to the skill ${task.skill}, and cannot turn to ${label}`;
@@ -45,7 +45,7 @@ export function authorizeSend(
   const skill = task?.skill ?? label;
   if (skill === undefined) return contracts.size > 0 ? sendByContract(standing, content) : sendUnnamed(standing);
 
-  if (!canHold(settings, skill) || !standing.skills.some(({ id }) => id === skill)) {
+  if (!isEnforceable(settings, skill) || !standing.skills.some(({ id }) => id === skill)) {
     const grant = requireEverySkill(standing, settings.enforce ? unheld(standing, skill) : {});
     // With no upstream of its own, the call goes to the agent as a whole.
     return { skill: settings.enforce === 'route' && !task ? undefined : skill, grant };
@@ -54,7 +54,7 @@ export function authorizeSend(
   const grant = grantOf(standing, 'send', skill);
   if (!grant.allowed) throw sendRefusal(standing, grant, { skill });
   const contract = contracts.get(skill);
-  let why = contract?.misfit(content);
+  let why = contract?.check(content);
   if (why !== undefined && task && call.continuesForCertain && contract?.followUp) why = contract.followUp(content);
   if (why === undefined) return { skill, grant };
 
@@ -64,19 +64,19 @@ export function authorizeSend(
   return { skill: task?.skill, grant: every };
 }
 
-export function requireEverySkill(standing: Standing, advice: Pick<Attempt, 'hint' | 'fix'>): Allowed {
+export function requireEverySkill(standing: PolicyContext, advice: Pick<DeniedRequest, 'hint' | 'fix'>): Allowed {
   const grant = grantOf(standing, 'send', undefined);
   if (grant.allowed) return grant;
   throw sendRefusal(standing, grant, advice);
 }
 
-function unheld({ policy, agent }: Standing, skill: string): Pick<Attempt, 'hint' | 'fix'> {
+function unheld({ policy, agent }: PolicyContext, skill: string): Pick<DeniedRequest, 'hint' | 'fix'> {
   const { settings } = enforcementOf(policy, agent);
   const hint = `${skill} is only for callers granted every skill`;
-  return canHold(settings, skill) ? { hint } : { hint, fix: howToHold(agent, settings, skill) };
+  return isEnforceable(settings, skill) ? { hint } : { hint, fix: howToEnforce(agent, settings, skill) };
 }
 
-function sendUnnamed(standing: Standing): Pass {
+function sendUnnamed(standing: PolicyContext): SkillGrant {
   const grant = grantOf(standing, 'send', undefined);
   if (grant.allowed) return { skill: undefined, grant };
   const open = standing.skills.map(({ id }) => id).filter((id) => maySend(standing, id));
@@ -88,11 +88,11 @@ function sendUnnamed(standing: Standing): Pass {
 }
 
 /** Stock clients send no label, so the message's own shape picks among the skills that the caller was granted. */
-function sendByContract(standing: Standing, content: Content): Pass {
+function sendByContract(standing: PolicyContext, content: MessageContent): SkillGrant {
   const { policy, subject, agent } = standing;
   const { contracts } = enforcementOf(policy, agent);
-  const passes: Pass[] = [];
-  const misfits: Misfit[] = [];
+  const passes: SkillGrant[] = [];
+  const misfits: ContractViolation[] = [];
   let nearest: Refusal | undefined;
   for (const { id: skill } of standing.skills) {
     const contract = contracts.get(skill);
@@ -100,7 +100,7 @@ function sendByContract(standing: Standing, content: Content): Pass {
     const { allowed, rule } = decide(policy.index, subject, { agent, action: 'send', skill });
     // A contract that no rule offers to this caller is not tried, so that a refusal tells nothing of it.
     if (rule?.effect !== 'allow') continue;
-    const why = contract.misfit(content);
+    const why = contract.check(content);
     if (why !== undefined) {
       if (allowed) misfits.push({ skill, why });
       continue;
@@ -126,11 +126,15 @@ function sendByContract(standing: Standing, content: Content): Pass {
   throw sendRefusal(standing, every, { hint, fix });
 }
 
-function sendRefusal(standing: Standing, grant: Denied | Unmet, attempt: Omit<Attempt, 'action' | 'reason'>): Refusal {
+function sendRefusal(
+  standing: PolicyContext,
+  grant: Denied | UnmetRequirements,
+  attempt: Omit<DeniedRequest, 'action' | 'reason'>,
+): Refusal {
   return refusalFor(standing, grant, { action: 'send', reason: 'skill_not_allowed', ...attempt });
 }
 
-function contractRefusal({ subject, agent }: Standing, misfits: readonly Misfit[]): Refusal {
+function contractRefusal({ subject, agent }: PolicyContext, misfits: readonly ContractViolation[]): Refusal {
   const shown = misfits.slice(0, 3);
   const causes = shown.map(({ skill, why }) => `${skill} (${why})`).join(' or ');
   const settings = shown.map(({ skill }) => `agents.${agent}.skills.contracts.${skill}`).join(', ');

@@ -4,21 +4,21 @@ import { ACTIONS, type Action, OPERATIONS } from '../a2a/operations.ts';
 import type { Config, Located } from '../config/config.ts';
 import { POLICY_TEST_FILE } from '../config/load.ts';
 import type { Problems } from '../config/problems.ts';
-import type { Reach } from '../config/schema/policy.ts';
 import { type PolicyTest, policyTestSchema, type TestMessage } from '../config/schema/policy-test.ts';
 import { describeFileError, Sources } from '../config/sources.ts';
 import { didYouMean } from '../config/suggest.ts';
 import { parseYamlFile } from '../config/yaml-file.ts';
 import type { Path } from '../core/json.ts';
 import { messageOf, Refusal } from '../core/refusal.ts';
+import type { TaskScope } from '../core/task-scope.ts';
+import { scopeCovers } from '../core/task-scope.ts';
 import { authorize } from './authorize.ts';
 import type { Policy } from './compile.ts';
 import type { Subject } from './decide.ts';
-import type { Standing } from './grants.ts';
-import { accessOf, type CardSkills, imagineSubject, skillsOf } from './offline.ts';
+import type { PolicyContext } from './grants.ts';
+import { accessOf, type CardSkills, offlineSubject, skillsOf } from './offline.ts';
 import { refusalFor } from './refusals.ts';
-import { covers } from './rules.ts';
-import type { CallFacts } from './send.ts';
+import type { PolicyCall } from './send.ts';
 
 export interface TestResult {
   readonly name: string;
@@ -69,7 +69,7 @@ export function runPolicyTest(policy: Policy, cards: CardSkills, test: PolicyTes
 
   let subject: Subject;
   try {
-    subject = imagineSubject(policy.config, { ...test, time: test.time ?? now });
+    subject = offlineSubject(policy.config, { ...test, time: test.time ?? now });
   } catch (error) {
     return result([messageOf(error)]);
   }
@@ -106,7 +106,7 @@ function namesIn({ allowed, messages }: PolicyTest): Pick<PolicyTest['allowed'][
 }
 
 /** A misspelt name would otherwise be a line that tests nothing. */
-function unknownNames(test: PolicyTest, standings: readonly Standing[]): string[] {
+function unknownNames(test: PolicyTest, standings: readonly PolicyContext[]): string[] {
   const missing = (kind: string, names: readonly string[], known: readonly string[]): string[] =>
     names.filter((name) => !known.includes(name)).map((name) => `unknown ${kind} ${name}; ${didYouMean(name, known)}`);
   const served = standings.map(({ agent }) => agent);
@@ -119,17 +119,17 @@ function unknownNames(test: PolicyTest, standings: readonly Standing[]): string[
 }
 
 function checkAccess(
-  standing: Standing,
+  standing: PolicyContext,
   test: PolicyTest,
   action: Action,
   skill: string | undefined,
 ): string | undefined {
   const isCard = action === 'card';
-  let expected: Reach | undefined;
+  let expected: TaskScope | undefined;
   for (const { agents, actions, skills, tasks } of test.allowed) {
     if (!agents.includes(standing.agent) || !actions.includes(action)) continue;
     if (skills && !isCard && (skill === undefined || !skills.includes(skill))) continue;
-    if (expected === undefined || covers(tasks, expected)) expected = tasks;
+    if (expected === undefined || scopeCovers(tasks, expected)) expected = tasks;
   }
 
   const grant = accessOf(standing, action, skill);
@@ -146,7 +146,7 @@ function checkAccess(
     : `${what} is listed with \`tasks: ${expected}\`, but the rule ${name} gives \`tasks: ${tasks}\``;
 }
 
-function checkMessage({ policy, subject, agent, skills }: Standing, message: TestMessage): string | undefined {
+function checkMessage({ policy, subject, agent, skills }: PolicyContext, message: TestMessage): string | undefined {
   const task = message.continues === undefined ? undefined : { skill: message.continues };
   try {
     const { skill, rule } = authorize(policy, subject, { agent, skills, action: 'send', call: callOf(message), task });
@@ -159,7 +159,7 @@ function checkMessage({ policy, subject, agent, skills }: Standing, message: Tes
   }
 }
 
-function callOf({ text, data, metadata, label }: TestMessage): CallFacts {
+function callOf({ text, data, metadata, label }: TestMessage): PolicyCall {
   const parts: Part[] = [];
   if (text !== undefined) parts.push({ kind: 'text', text, extras: [] });
   if (data !== undefined) parts.push({ kind: 'data', data, extras: [] });
@@ -168,7 +168,7 @@ function callOf({ text, data, metadata, label }: TestMessage): CallFacts {
     operation: sendMessage,
     continuesForCertain: true,
     labels: label === undefined ? [] : [label],
-    content: { parts, metadata: [metadata], extras: [], messagePath: ['message'], waits: true },
+    content: { parts, metadata: [metadata], unknownFields: [], messagePath: ['message'], waits: true },
     webhooks: [],
   };
 }

@@ -1,10 +1,10 @@
-import type { Change, Store } from '../store/store.ts';
-import type { Plans } from './plans.ts';
-import { type Count, type Leftovers, NOTHING, tokensOf } from './tokens.ts';
-import type { Usage } from './usage.ts';
+import type { Store, StoreWrite } from '../store/store.ts';
+import type { LimitResolver } from './limit-resolver.ts';
+import { type EarlierUsage, type TokenCount, tokensOf, ZERO_COUNT } from './tokens.ts';
+import type { UsageRecorder } from './usage.ts';
 
 /** What has been charged for a task, and to whom. This is the stored form. */
-export interface Entry {
+export interface LedgerEntry {
   /** The id of the task's latest send. Its caller pays for the work that follows, whoever comes to see it. */
   readonly send: string;
   readonly caller: string;
@@ -12,18 +12,18 @@ export interface Entry {
   readonly month: string;
   /** Characters of text in that send. */
   readonly sent: number;
-  readonly count: Count;
+  readonly count: TokenCount;
   /** The sends before it. */
-  readonly earlier?: Leftovers & { readonly tokens: number };
+  readonly earlier?: EarlierUsage & { readonly tokens: number };
 }
 
-export function totalOf({ earlier, sent, count }: Entry): number {
+export function totalOf({ earlier, sent, count }: LedgerEntry): number {
   return (earlier?.tokens ?? 0) + tokensOf(sent, count);
 }
 
 /** What an entry leaves to the next send. */
-export function carriedOver(entry: Entry): NonNullable<Entry['earlier']> {
-  const { count, earlier = NOTHING } = entry;
+export function carriedOver(entry: LedgerEntry): NonNullable<LedgerEntry['earlier']> {
+  const { count, earlier = ZERO_COUNT } = entry;
   return { tokens: totalOf(entry), received: earlier.received + count.received, last: count.last ?? earlier.last };
 }
 
@@ -31,11 +31,11 @@ export function carriedOver(entry: Entry): NonNullable<Entry['earlier']> {
  * A task may work on after its send has returned, and any call on any replica may be the first to see the cost. So
  * each such task has an entry in the store, and only the call that moves the entry forward charges the difference.
  */
-export class Ledger {
+export class TokenLedger {
   constructor(
     private readonly store: Store,
-    private readonly usage: Usage,
-    private readonly plans: Plans,
+    private readonly usage: UsageRecorder,
+    private readonly plans: LimitResolver,
     private readonly agent: string,
   ) {}
 
@@ -44,25 +44,25 @@ export class Ledger {
   }
 
   /** Nothing for a task that ended within its send, and so has been paid for in full. */
-  async find(taskId: string): Promise<Entry | undefined> {
+  async find(taskId: string): Promise<LedgerEntry | undefined> {
     const [text] = await this.store.get([this.#key(taskId)]);
     return parse(text);
   }
 
   /** For a task whose id nobody else knows yet. */
-  create(taskId: string, entry: Entry): Change {
+  create(taskId: string, entry: LedgerEntry): StoreWrite {
     return { kind: 'put', key: this.#key(taskId), value: JSON.stringify(entry), ttlMs: this.#ttlMs };
   }
 
   /** Gives `next` if it took the place of `known`, or else the entry that stands. */
-  async replace(taskId: string, known: Entry | undefined, next: Entry): Promise<Entry | undefined> {
+  async replace(taskId: string, known: LedgerEntry | undefined, next: LedgerEntry): Promise<LedgerEntry | undefined> {
     const expected = known && JSON.stringify(known);
     const found = await this.store.swap(this.#key(taskId), expected, JSON.stringify(next), this.#ttlMs);
     return found === expected ? next : parse(found);
   }
 
   /** Returns the tokens charged, which are negative when a report shows that the estimate was too high. */
-  charge(changes: Change[], known: Entry | undefined, next: Entry): number {
+  charge(changes: StoreWrite[], known: LedgerEntry | undefined, next: LedgerEntry): number {
     const before = known?.send === next.send ? known : undefined;
     const paid = before ? tokensOf(before.sent, before.count) : 0;
     let amount = tokensOf(next.sent, next.count) - paid;
@@ -81,8 +81,8 @@ export class Ledger {
   }
 
   /** Like `charge`, and resolves when the limits know of it. */
-  async chargeNow(known: Entry | undefined, next: Entry): Promise<number> {
-    const changes: Change[] = [];
+  async chargeNow(known: LedgerEntry | undefined, next: LedgerEntry): Promise<number> {
+    const changes: StoreWrite[] = [];
     const amount = this.charge(changes, known, next);
     await this.store.apply(changes);
     return amount;
@@ -97,6 +97,6 @@ export class Ledger {
   }
 }
 
-function parse(text: string | undefined): Entry | undefined {
-  return text === undefined ? undefined : (JSON.parse(text) as Entry);
+function parse(text: string | undefined): LedgerEntry | undefined {
+  return text === undefined ? undefined : (JSON.parse(text) as LedgerEntry);
 }

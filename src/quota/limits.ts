@@ -3,14 +3,14 @@ import type { Problems } from '../config/problems.ts';
 import { checkReferences } from '../config/references.ts';
 import type { LimitConfig } from '../config/schema/policy.ts';
 import type { Period } from '../config/schema/values.ts';
-import { ANONYMOUS, orgOf } from '../core/caller.ts';
+import { orgOf, patternsMatching } from '../core/caller.ts';
 import { DAY, HOUR, MINUTE, SECOND } from '../core/clock.ts';
 import type { Meter } from '../store/meters.ts';
 import { Calendar } from './calendar.ts';
 
 const RATES = ['messages', 'requests', 'tokens'] as const;
 const LEASES = ['streams', 'runningTasks'] as const;
-export type Kind = (typeof RATES)[number] | (typeof LEASES)[number];
+export type LimitKind = (typeof RATES)[number] | (typeof LEASES)[number];
 
 /** A month's length is nominal: it appears in headers, and the calendar does the counting. */
 export const PERIOD_MS: Readonly<Record<Period, number>> = {
@@ -24,7 +24,7 @@ export const PERIOD_MS: Readonly<Record<Period, number>> = {
 /** One number of one limit, for one caller, org or agent. */
 export interface Allowance {
   readonly limit: LimitConfig;
-  readonly kind: Kind;
+  readonly kind: LimitKind;
   readonly period: Period | undefined;
   readonly subject: string;
   readonly meter: Meter;
@@ -77,16 +77,14 @@ export class LimitSet {
   }
 
   #callersIn(pattern: string): string[] {
-    const { orgs } = this.#config;
-    if (pattern === 'all') return Object.keys(orgs).flatMap((org) => this.#callersIn(`${org}/*`));
-    if (!pattern.endsWith('/*')) return [pattern];
-    const org = orgOf(pattern);
-    return Object.keys(orgs[org]?.callers ?? {}).map((name) => `${org}/${name}`);
+    const { registry } = this.#config;
+    if (pattern !== 'all' && !pattern.endsWith('/*')) return [pattern];
+    const callers = pattern === 'all' ? registry.callers : (registry.org(orgOf(pattern))?.callers ?? []);
+    return callers.map(({ id }) => id);
   }
 
   #limitsOf(callerId: string): LimitConfig[] {
-    const patterns = callerId === ANONYMOUS.id ? [callerId] : [callerId, `${orgOf(callerId)}/*`, 'all'];
-    return [...new Set(patterns.flatMap((pattern) => this.#byPattern.get(pattern) ?? []))];
+    return [...new Set(patternsMatching(callerId).flatMap((pattern) => this.#byPattern.get(pattern) ?? []))];
   }
 
   #allowances(limit: LimitConfig, subject: string): Allowance[] {

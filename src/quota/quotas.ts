@@ -4,21 +4,21 @@ import type { Caller } from '../core/caller.ts';
 import { type Clock, SECOND } from '../core/clock.ts';
 import type { Log } from '../core/log.ts';
 import { asRefusal, type Refusal } from '../core/refusal.ts';
-import type { Reading } from '../store/meters.ts';
-import type { Change, Store } from '../store/store.ts';
-import { type Entry, Ledger, totalOf } from './ledger.ts';
-import type { Allowance, Kind, LimitSet } from './limits.ts';
-import { Plans } from './plans.ts';
+import type { MeterReading } from '../store/meters.ts';
+import type { Store, StoreWrite } from '../store/store.ts';
+import { type LedgerEntry, TokenLedger, totalOf } from './ledger.ts';
+import { LimitResolver } from './limit-resolver.ts';
+import type { Allowance, LimitKind, LimitSet } from './limits.ts';
 import { remainingOf, usedOf } from './rate-headers.ts';
-import { budgetSpent, quotaExceeded, type Standing, tooManyInFlight } from './refusals.ts';
+import { type AllowanceReading, budgetSpent, quotaExceeded, tooManyInFlight } from './refusals.ts';
+import { type PendingReservation, type QuotaRequest, type QuotaState, Reservation } from './reservation.ts';
 import { callHolder, TaskChecker } from './running-tasks.ts';
-import { type Admission, type Demand, type Desk, Ticket } from './ticket.ts';
-import { type TaskFrame, TokenAccount, type Viewer } from './token-account.ts';
-import { type Dimension, Usage, type UsageRow } from './usage.ts';
+import { type TaskUsageEvent, TokenAccount, type TokenAccountOptions } from './token-account.ts';
+import { type Dimension, UsageRecorder, type UsageRow } from './usage.ts';
 
-export interface Gauge {
+export interface QuotaGauge {
   readonly limit: string;
-  readonly kind: Kind;
+  readonly kind: LimitKind;
   /** Empty for what is counted at once. */
   readonly period: Period | '';
   readonly subject: string;
@@ -26,7 +26,7 @@ export interface Gauge {
   readonly allowed: number;
 }
 
-export interface Remaining extends Gauge {
+export interface RemainingQuota extends QuotaGauge {
   readonly remaining: number;
   /** Until the whole allowance is back. */
   readonly resetSeconds?: number;
@@ -37,24 +37,24 @@ export interface Remaining extends Gauge {
 const MAX_GAUGES = 5000;
 /** How many meters or leases go to the store at a time, when there may be thousands. */
 const STEP = 100;
-const NO_READINGS: readonly Reading[] = [];
+const NO_READINGS: readonly MeterReading[] = [];
 
 /** Admits calls against the limits, and keeps the usage that bills rest on. Lives across reloads. */
 export class Quotas {
   readonly #store: Store;
   readonly #log: Log;
-  readonly #desk: Desk;
+  readonly #desk: QuotaState;
   readonly #tasks = new TaskChecker();
   readonly #flushTimer: NodeJS.Timeout;
   #renewTimer: NodeJS.Timeout | undefined;
-  #configured: Plans | undefined;
+  #configured: LimitResolver | undefined;
 
   constructor(store: Store, { clock, log }: { readonly clock: Clock; readonly log: Log }) {
     this.#store = store;
     this.#log = log;
     this.#desk = {
       clock,
-      usage: new Usage(store, clock),
+      usage: new UsageRecorder(store, clock),
       inFlight: new Map(),
       leasing: new Set(),
       unsettled: new Set(),
@@ -70,12 +70,12 @@ export class Quotas {
       this.#renewTimer = setInterval(() => void this.#renewLeases(lease), lease / 3).unref();
       void this.#renewLeases(lease);
     }
-    this.#configured = new Plans(config, limits);
+    this.#configured = new LimitResolver(config, limits);
     this.#desk.usage.setTimeZone(config.timeZone);
   }
 
   /** Charges every matching limit, or none and refuses. Synchronous unless Redis or an agent must be asked. */
-  admit(demand: Demand): Ticket | Promise<Ticket> {
+  reserve(demand: QuotaRequest): Reservation | Promise<Reservation> {
     if (demand.message) this.#store.assertWritable();
     if (demand.taskId === undefined) return this.#admit(demand, undefined);
     return this.#ledger(demand.agent)
@@ -87,7 +87,7 @@ export class Quotas {
    * Charges what is new in a task that was seen outside any call that names it, such as in a list. Gives the refusal
    * if the task is past its budget, and never rejects.
    */
-  async sawTask(agent: string, frame: TaskFrame): Promise<Refusal | undefined> {
+  async observeTask(agent: string, frame: TaskUsageEvent): Promise<Refusal | undefined> {
     const { taskId } = frame;
     if (taskId === undefined) return undefined;
     // The store logs its own outages, and the next sight of the task makes up for this one.
@@ -95,12 +95,12 @@ export class Quotas {
       .find(taskId)
       .catch(() => undefined);
     const account = entry && this.#account(agent, false, taskId, entry, undefined);
-    await account?.saw([], frame);
+    await account?.observe([], frame);
     return account?.overBudget;
   }
 
   /** What a caller has left. An allowance that all callers of an agent share is shown only for `agents`. */
-  async remaining(caller: Caller, agents: readonly string[] = []): Promise<Remaining[]> {
+  async remaining(caller: Caller, agents: readonly string[] = []): Promise<RemainingQuota[]> {
     const allowances = this.#plans.limits.forCaller(caller.id, agents).filter(({ meter }) => !meter.shadow);
     return (await this.#read(allowances)).map(({ allowance, reading }) => ({
       ...gaugeOf({ allowance, reading }),
@@ -110,7 +110,7 @@ export class Quotas {
     }));
   }
 
-  async gauges(): Promise<readonly Gauge[]> {
+  async gauges(): Promise<readonly QuotaGauge[]> {
     const allowances: Allowance[] = [];
     for (const allowance of this.#plans.limits.all()) if (allowances.push(allowance) === MAX_GAUGES) break;
     return (await this.#read(allowances)).map(gaugeOf);
@@ -130,27 +130,27 @@ export class Quotas {
     });
   }
 
-  get #plans(): Plans {
+  get #plans(): LimitResolver {
     if (!this.#configured) throw new Error('quotas were used before they were configured');
     return this.#configured;
   }
 
-  #ledger(agent: string): Ledger {
-    return new Ledger(this.#store, this.#desk.usage, this.#plans, agent);
+  #ledger(agent: string): TokenLedger {
+    return new TokenLedger(this.#store, this.#desk.usage, this.#plans, agent);
   }
 
   #account(
     agent: string,
     stream: boolean,
     taskId: string | undefined,
-    entry: Entry | undefined,
-    send: Viewer['send'],
+    entry: LedgerEntry | undefined,
+    send: TokenAccountOptions['send'],
   ): TokenAccount {
     const { taskTokens: budget, usagePath } = this.#plans.config.agents[agent] ?? {};
     return new TokenAccount(this.#ledger(agent), this.#desk, { agent, budget, usagePath, stream, taskId, entry, send });
   }
 
-  #admit(demand: Demand, entry: Entry | undefined): Ticket | Promise<Ticket> {
+  #admit(demand: QuotaRequest, entry: LedgerEntry | undefined): Reservation | Promise<Reservation> {
     const { id, caller, agent, skill, message, stream, taskId } = demand;
     const plans = this.#plans;
     if (message && entry) {
@@ -161,10 +161,10 @@ export class Quotas {
     const send = message ? { send: id, caller: caller.id, skill } : undefined;
     const tokens = (send ?? entry) && this.#account(agent, stream, taskId, entry, send);
     const inFlight = this.#enter(caller.id, plans.config.limits.inFlight);
-    const admission = { demand, plans, plan, checklist: plan.checklist(demand), inFlight, tokens };
+    const admission = { demand, plans, plan, checklist: plan.applicableTo(demand), inFlight, tokens };
     try {
       const ticket = this.#charge(admission, true);
-      if (ticket instanceof Ticket) return ticket;
+      if (ticket instanceof Reservation) return ticket;
       return ticket.catch((error: unknown) => {
         inFlight.count--;
         throw error;
@@ -196,21 +196,25 @@ export class Quotas {
     return calls;
   }
 
-  #charge(admission: Admission, mayAskAgents: boolean): Ticket | Promise<Ticket> {
+  #charge(admission: PendingReservation, mayAskAgents: boolean): Reservation | Promise<Reservation> {
     const { meters } = admission.checklist;
-    if (meters.length === 0) return new Ticket(this.#desk, admission, NO_READINGS);
+    if (meters.length === 0) return new Reservation(this.#desk, admission, NO_READINGS);
     const readings = this.#store.admit(meters, callHolder(admission.demand.id));
     if (Array.isArray(readings)) return this.#decide(admission, readings, mayAskAgents);
     return readings.then((found) => this.#decide(admission, found, mayAskAgents));
   }
 
-  #decide(admission: Admission, readings: readonly Reading[], mayAskAgents: boolean): Ticket | Promise<Ticket> {
-    if (readings.every(({ fits }) => fits)) return new Ticket(this.#desk, admission, readings);
+  #decide(
+    admission: PendingReservation,
+    readings: readonly MeterReading[],
+    mayAskAgents: boolean,
+  ): Reservation | Promise<Reservation> {
+    if (readings.every(({ fits }) => fits)) return new Reservation(this.#desk, admission, readings);
     const { demand, checklist } = admission;
     const spent = pair(checklist.allowances, readings).filter(
       ({ allowance, reading }) => !reading.fits && !allowance.meter.shadow,
     );
-    if (spent.length === 0) return new Ticket(this.#desk, admission, readings);
+    if (spent.length === 0) return new Reservation(this.#desk, admission, readings);
     const refusal = quotaExceeded(spent, demand.agent, checklist.headers.write(readings));
     if (!mayAskAgents || spent.some(({ allowance }) => allowance.kind !== 'runningTasks')) throw refusal;
     return this.#freeEndedTasks(admission, spent).then((freed) => {
@@ -219,17 +223,17 @@ export class Quotas {
     });
   }
 
-  async #freeEndedTasks({ demand, plan }: Admission, spent: readonly Standing[]): Promise<boolean> {
+  async #freeEndedTasks({ demand, plan }: PendingReservation, spent: readonly AllowanceReading[]): Promise<boolean> {
     const holders = spent.flatMap(({ reading }) => reading.holders ?? []);
     const ended = await this.#tasks.findEnded(holders, demand.hasEnded);
     await this.#store.apply(
-      ended.flatMap((holder) => plan.runningTaskKeys.map((key): Change => ({ kind: 'free', key, holder }))),
+      ended.flatMap((holder) => plan.runningTaskKeys.map((key): StoreWrite => ({ kind: 'free', key, holder }))),
     );
     return ended.length > 0;
   }
 
   async #renewLeases(ttlMs: number): Promise<void> {
-    let changes: Change[] = [];
+    let changes: StoreWrite[] = [];
     for (const ticket of this.#desk.leasing) {
       ticket.renew(changes, ttlMs);
       if (changes.length < STEP) continue;
@@ -239,8 +243,8 @@ export class Quotas {
     await this.#store.apply(changes);
   }
 
-  async #read(allowances: readonly Allowance[]): Promise<Standing[]> {
-    const readings: Reading[] = [];
+  async #read(allowances: readonly Allowance[]): Promise<AllowanceReading[]> {
+    const readings: MeterReading[] = [];
     for (let at = 0; at < allowances.length; at += STEP) {
       readings.push(...(await this.#store.read(allowances.slice(at, at + STEP).map(({ meter }) => meter))));
     }
@@ -248,10 +252,10 @@ export class Quotas {
   }
 }
 
-function pair(allowances: readonly Allowance[], readings: readonly Reading[]): Standing[] {
+function pair(allowances: readonly Allowance[], readings: readonly MeterReading[]): AllowanceReading[] {
   return allowances.flatMap((allowance, at) => (readings[at] ? [{ allowance, reading: readings[at] }] : []));
 }
 
-function gaugeOf({ allowance: { limit, kind, period, subject, meter }, reading }: Standing): Gauge {
+function gaugeOf({ allowance: { limit, kind, period, subject, meter }, reading }: AllowanceReading): QuotaGauge {
   return { limit: limit.name, kind, period: period ?? '', subject, used: usedOf(reading), allowed: meter.limit };
 }

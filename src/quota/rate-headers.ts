@@ -1,21 +1,21 @@
 import { SECOND } from '../core/clock.ts';
-import type { Reading } from '../store/meters.ts';
+import type { MeterReading } from '../store/meters.ts';
 import { type Allowance, PERIOD_MS } from './limits.ts';
 
 /** Nobody knows when a stream or task will end, so this is only a polite interval. */
 const LEASE_WAIT = 5 * SECOND;
 
 /** Whole units used. One that has only partly drained cannot be spent yet. */
-export function usedOf({ used }: Reading): number {
+export function usedOf({ used }: MeterReading): number {
   return Math.max(0, Math.ceil(used - 1e-6));
 }
 
-export function remainingOf({ meter }: Allowance, reading: Reading): number {
+export function remainingOf({ meter }: Allowance, reading: MeterReading): number {
   return Math.max(0, meter.limit - usedOf(reading));
 }
 
 /** Seconds until a spent allowance has room for one more. */
-export function waitOf({ meter }: Allowance, { used, resetMs }: Reading): number {
+export function waitOf({ meter }: Allowance, { used, resetMs }: MeterReading): number {
   if (meter.kind === 'leases') return LEASE_WAIT / SECOND;
   const ms = meter.kind === 'rate' ? ((used + 1 - meter.limit) * meter.periodMs) / Math.max(meter.limit, 1) : resetMs;
   return Math.max(1, Math.ceil(ms / SECOND));
@@ -43,7 +43,7 @@ export class RateHeaders {
   }
 
   /** Names and values, flat. */
-  write(readings: readonly Reading[]): string[] {
+  write(readings: readonly MeterReading[]): string[] {
     let state = '';
     for (const { allowance, at, name } of this.#items) {
       const reading = readings[at];

@@ -1,14 +1,14 @@
 import type { Period } from '../config/schema/values.ts';
 import { formatDuration, SECOND } from '../core/clock.ts';
 import { Refusal } from '../core/refusal.ts';
-import type { Reading } from '../store/meters.ts';
-import { type Entry, totalOf } from './ledger.ts';
+import type { MeterReading } from '../store/meters.ts';
+import { type LedgerEntry, totalOf } from './ledger.ts';
 import type { Allowance } from './limits.ts';
 import { usedOf, waitOf } from './rate-headers.ts';
 
-export interface Standing {
+export interface AllowanceReading {
   readonly allowance: Allowance;
-  readonly reading: Reading;
+  readonly reading: MeterReading;
 }
 
 const SPANS: Readonly<Record<Period, string>> = {
@@ -22,8 +22,12 @@ const SPANS: Readonly<Record<Period, string>> = {
 const ESTIMATES = 'estimated where the agent reports none';
 
 /** Names the allowance with the longest wait, after which the others have room too. */
-export function quotaExceeded(spent: readonly Standing[], agent: string, rateHeaders: readonly string[]): Refusal {
-  const wait = ({ allowance, reading }: Standing): number =>
+export function quotaExceeded(
+  spent: readonly AllowanceReading[],
+  agent: string,
+  rateHeaders: readonly string[],
+): Refusal {
+  const wait = ({ allowance, reading }: AllowanceReading): number =>
     allowance.meter.limit === 0 ? Infinity : waitOf(allowance, reading);
   const worst = spent.reduce((longest, next) => (wait(next) > wait(longest) ? next : longest));
   const seconds = wait(worst) === Infinity ? undefined : wait(worst);
@@ -38,7 +42,7 @@ export function quotaExceeded(spent: readonly Standing[], agent: string, rateHea
   });
 }
 
-export function budgetSpent(agent: string, entry: Entry, budget: number): Refusal {
+export function budgetSpent(agent: string, entry: LedgerEntry, budget: number): Refusal {
   const note = entry.count.reported === undefined ? ' (estimated)' : '';
   return new Refusal(
     'task_budget_spent',
@@ -59,7 +63,7 @@ export function tooManyInFlight(callerId: string, allowed: number): Refusal {
   );
 }
 
-function describe({ allowance, reading }: Standing, agent: string): string {
+function describe({ allowance, reading }: AllowanceReading, agent: string): string {
   const { limit, kind, period, subject, meter } = allowance;
   const who = limit.per === 'agent' ? `callers of ${subject} have` : `${subject} has`;
   const where = limit.per !== 'agent' && limit.agents?.length === 1 ? ` on ${agent}` : '';

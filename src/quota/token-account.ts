@@ -1,30 +1,30 @@
 import { isTerminal, type TaskState } from '../a2a/call.ts';
 import type { Refusal } from '../core/refusal.ts';
-import type { Change } from '../store/store.ts';
-import { carriedOver, type Entry, type Ledger, totalOf } from './ledger.ts';
+import type { StoreWrite } from '../store/store.ts';
+import { carriedOver, type LedgerEntry, type TokenLedger, totalOf } from './ledger.ts';
 import { budgetSpent } from './refusals.ts';
-import { type Frame, furthest, NOTHING, TokenCounter } from './tokens.ts';
+import { maxCount, TokenCounter, type UsageEvent, ZERO_COUNT } from './tokens.ts';
 
-export interface TaskFrame extends Frame {
+export interface TaskUsageEvent extends UsageEvent {
   readonly taskId: string | undefined;
   readonly state: TaskState | undefined;
 }
 
 /** The call that an account belongs to. */
-export interface Viewer {
+export interface TokenAccountOptions {
   readonly agent: string;
   readonly budget: number | undefined;
   readonly usagePath: readonly string[] | undefined;
   readonly stream: boolean;
   /** The existing task that it names, and that task's entry as it was before the call was forwarded. */
   readonly taskId: string | undefined;
-  readonly entry: Entry | undefined;
+  readonly entry: LedgerEntry | undefined;
   /** Present for a send. */
-  readonly send: Pick<Entry, 'send' | 'caller' | 'skill'> | undefined;
+  readonly send: Pick<LedgerEntry, 'send' | 'caller' | 'skill'> | undefined;
 }
 
 /** What a send says, as far as its cost depends on that. */
-export interface Sent {
+export interface SentMessage {
   /** Characters of text. */
   readonly length: number;
   /** Whether the reply comes only once the agent has stopped working. */
@@ -45,27 +45,27 @@ const MAX_UNSETTLED = 100_000;
 /** Charges the tokens that one call is the first to see. */
 export class TokenAccount {
   /** For a send, to be set before the reply is seen. */
-  sent: Sent | undefined;
+  sent: SentMessage | undefined;
   charged = 0;
   readonly #counter: TokenCounter;
   /** Set once other calls can see the task too, from when charges must go through its entry in the store. */
   #sharedAs: string | undefined;
-  #entry: Entry | undefined;
+  #entry: LedgerEntry | undefined;
   /** The send whose work the counter is counting. */
   #counting: string | undefined;
   #settling: Promise<void> | undefined;
 
   constructor(
-    private readonly ledger: Ledger,
+    private readonly ledger: TokenLedger,
     private readonly backlog: Backlog,
-    private readonly viewer: Viewer,
+    private readonly viewer: TokenAccountOptions,
   ) {
     const { send, entry, taskId, stream, usagePath } = viewer;
     this.#entry = entry;
     this.#sharedAs = taskId;
     this.#counting = send ? undefined : entry?.send;
     // A subscriber is sent only the events that come after those already counted.
-    this.#counter = new TokenCounter(usagePath, stream && !send ? entry?.count : NOTHING);
+    this.#counter = new TokenCounter(usagePath, stream && !send ? entry?.count : ZERO_COUNT);
   }
 
   get estimated(): boolean {
@@ -82,9 +82,9 @@ export class TokenAccount {
   }
 
   /** Pushes onto `changes`, or gives a promise that never rejects. The frame should wait for either. */
-  saw(changes: Change[], frame: TaskFrame): Promise<void> | undefined {
+  observe(changes: StoreWrite[], frame: TaskUsageEvent): Promise<void> | undefined {
     const { settled } = this.#counter.count;
-    this.#counter.saw(frame, this.#leftovers(frame));
+    this.#counter.observe(frame, this.#leftovers(frame));
     if (this.sent?.namesContext && this.#counting === undefined) this.#sharedAs ??= this.#taskToShare(frame);
     if (this.#sharedAs === undefined) {
       this.#chargeAlone(changes, frame);
@@ -118,12 +118,12 @@ export class TokenAccount {
   }
 
   /** The reply to a send that waited is the agent's last word on that send. Any other task may show an older one. */
-  #leftovers({ state }: TaskFrame): Entry['earlier'] {
+  #leftovers({ state }: TaskUsageEvent): LedgerEntry['earlier'] {
     if (!this.#entry || (this.sent?.waits && state !== 'submitted' && state !== 'working')) return undefined;
     return this.#counting === undefined ? carriedOver(this.#entry) : this.#entry.earlier;
   }
 
-  #chargeAlone(changes: Change[], frame: TaskFrame): void {
+  #chargeAlone(changes: StoreWrite[], frame: TaskUsageEvent): void {
     const next = this.#next();
     if (!next) return;
     this.charged += this.ledger.charge(changes, this.#entry, next);
@@ -136,7 +136,7 @@ export class TokenAccount {
   }
 
   /** In 0.1 a task that has ended can take another message, which its budget must still cover. */
-  #taskToShare({ kind, taskId, state }: TaskFrame): string | undefined {
+  #taskToShare({ kind, taskId, state }: TaskUsageEvent): string | undefined {
     return kind === 'message' || (isTerminal(state) && this.viewer.budget === undefined) ? undefined : taskId;
   }
 
@@ -158,7 +158,7 @@ export class TokenAccount {
   }
 
   /** The entry as it should be, given what this call has seen. */
-  #next(): Entry | undefined {
+  #next(): LedgerEntry | undefined {
     const entry = this.#entry;
     const { send } = this.viewer;
     const seen = this.#counter.count;
@@ -175,6 +175,6 @@ export class TokenAccount {
         earlier,
       };
     }
-    return entry && furthest(entry.count, seen) !== entry.count ? { ...entry, count: seen } : entry;
+    return entry && maxCount(entry.count, seen) !== entry.count ? { ...entry, count: seen } : entry;
   }
 }

@@ -1,6 +1,6 @@
 import { isObject, type JsonObject } from '../core/json.ts';
 
-export interface Frame {
+export interface UsageEvent {
   readonly kind: 'task' | 'message' | 'status' | 'artifact';
   /** Every metadata object in the frame. */
   readonly metadata: readonly JsonObject[];
@@ -8,7 +8,7 @@ export interface Frame {
 }
 
 /** What an agent has shown of its work on one send. */
-export interface Count {
+export interface TokenCount {
   /** Characters of text. */
   readonly received: number;
   /** Absent until the agent reports a count, which then replaces the estimate. */
@@ -20,21 +20,21 @@ export interface Count {
 }
 
 /** What a task may still show of the sends before this one. */
-export type Leftovers = Pick<Count, 'received' | 'last'>;
+export type EarlierUsage = Pick<TokenCount, 'received' | 'last'>;
 
-export const NOTHING: Count = { received: 0, settled: 0 };
+export const ZERO_COUNT: TokenCount = { received: 0, settled: 0 };
 
 const ADK_PATH = ['adk_usage_metadata', 'totalTokenCount'];
 const CHARACTERS_PER_TOKEN = 4;
 /** Keeps sums exact, whatever an agent claims. */
 const MAX_REPORT = 1e9;
 
-export function tokensOf(sentLength: number, { received, reported }: Count): number {
+export function tokensOf(sentLength: number, { received, reported }: TokenCount): number {
   return reported ?? Math.ceil((sentLength + received) / CHARACTERS_PER_TOKEN);
 }
 
 /** Two calls that watch one task see the same work, so their counts do not add up. Gives `known` if nothing is new. */
-export function furthest(known: Count, seen: Count): Count {
+export function maxCount(known: TokenCount, seen: TokenCount): TokenCount {
   if (seen.reported === undefined) {
     return known.reported === undefined && seen.received > known.received ? seen : known;
   }
@@ -49,16 +49,16 @@ export function furthest(known: Count, seen: Count): Count {
  */
 export class TokenCounter {
   readonly #path: readonly string[];
-  #lastKind: Frame['kind'] | undefined;
+  #lastKind: UsageEvent['kind'] | undefined;
 
   constructor(
     usagePath: readonly string[] | undefined,
-    public count: Count = NOTHING,
+    public count: TokenCount = ZERO_COUNT,
   ) {
     this.#path = usagePath ?? ADK_PATH;
   }
 
-  saw({ kind, metadata, textLength }: Frame, leftovers: Leftovers = NOTHING): void {
+  observe({ kind, metadata, textLength }: UsageEvent, leftovers: EarlierUsage = ZERO_COUNT): void {
     const before = this.count;
     const isTask = kind === 'task';
     // A task repeats what its events have already carried.

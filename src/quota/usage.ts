@@ -2,7 +2,7 @@ import { randomUUID } from 'node:crypto';
 import { orgOf } from '../core/caller.ts';
 import type { Clock } from '../core/clock.ts';
 import { asRefusal, quote, Refusal } from '../core/refusal.ts';
-import type { Store, Tallies } from '../store/store.ts';
+import type { Store, UsageRows } from '../store/store.ts';
 import { Calendar } from './calendar.ts';
 
 export const DIMENSIONS = ['org', 'caller', 'agent', 'skill'] as const;
@@ -18,7 +18,7 @@ export type UsageRow = Readonly<Partial<Record<Dimension, string | null>> & Reco
 const ROWS_PER_BATCH = 1000;
 
 /** What one caller has used of one skill of one agent, and the store has yet to hear of. */
-export class Tally implements Record<Measure, number> {
+export class UsageCounter implements Record<Measure, number> {
   readonly row: string;
   requests = 0;
   messages = 0;
@@ -39,14 +39,14 @@ export class Tally implements Record<Measure, number> {
 }
 
 /** Adds up calls in memory, and hands the sums to the store in batches. */
-export class Usage {
+export class UsageRecorder {
   readonly #store: Store;
   readonly #clock: Clock;
   #months = new Calendar('month', 'UTC');
   #month = '';
-  #touched: Tally[] = [];
+  #touched: UsageCounter[] = [];
   /** Oldest first. A batch keeps its id until the store has confirmed it. */
-  readonly #outbox: { readonly month: string; readonly id: string; readonly rows: Tallies }[] = [];
+  readonly #outbox: { readonly month: string; readonly id: string; readonly rows: UsageRows }[] = [];
   #flushing: Promise<void> = Promise.resolve();
 
   constructor(store: Store, clock: Clock) {
@@ -58,13 +58,13 @@ export class Usage {
     this.#months = new Calendar('month', timeZone);
   }
 
-  count(tally: Tally, message: boolean): void {
+  count(tally: UsageCounter, message: boolean): void {
     this.#touch(tally);
     tally.requests++;
     if (message) tally.messages++;
   }
 
-  addTokens(tally: Tally, reported: number, estimated: number): void {
+  addTokens(tally: UsageCounter, reported: number, estimated: number): void {
     this.#touch(tally);
     tally.reportedTokens += reported;
     tally.estimatedTokens += estimated;
@@ -119,7 +119,7 @@ export class Usage {
     }
   }
 
-  #touch(tally: Tally): void {
+  #touch(tally: UsageCounter): void {
     const month = this.currentMonth();
     if (month !== this.#month) {
       this.#seal();
@@ -152,7 +152,7 @@ function addTo(rows: Map<string, readonly number[]>, row: string, amounts: reado
   rows.set(row, before ? amounts.map((amount, column) => amount + (before[column] ?? 0)) : amounts);
 }
 
-function group(stored: Tallies, by: readonly Dimension[]): UsageRow[] {
+function group(stored: UsageRows, by: readonly Dimension[]): UsageRow[] {
   const groups = new Map<string, readonly number[]>();
   for (const [row, amounts] of stored) {
     const [caller, agent, skill] = JSON.parse(row) as [string, string, string | null];

@@ -27,7 +27,7 @@ const json = (value: unknown, status = 200): Reply => ({
 const digest = (value: string): Buffer => createHash('sha256').update(value).digest();
 
 /** The admin port: metrics and probes for anyone who can reach it, and the rest for the holder of the token. */
-export class Admin {
+export class AdminServer {
   readonly server: Server;
   /** Cleared as soon as the gateway is told to stop. */
   accepting = true;

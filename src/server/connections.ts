@@ -4,8 +4,8 @@ import type { Peer } from '../authn/peer.ts';
 import type { Config } from '../config/config.ts';
 import { SECOND } from '../core/clock.ts';
 import { Refusal } from '../core/refusal.ts';
-import type { Arrival } from '../gateway/http/inbound.ts';
-import type { Traffic } from '../gateway/http/traffic.ts';
+import type { IncomingRequest } from '../gateway/http/inbound.ts';
+import type { InFlightRequests } from '../gateway/http/traffic.ts';
 
 /** File handles kept back for the store, logs, health checks and the admin port. */
 const RESERVED_FILES = 128;
@@ -36,11 +36,11 @@ export class Connection {
 }
 
 /** How a protocol passes on a request that came over a connection. */
-export type Hand = (
+export type RequestHandler = (
   connection: Connection | undefined,
-  request: Arrival['request'],
-  response: Arrival['response'],
-  upgrade?: Arrival['upgrade'],
+  request: IncomingRequest['request'],
+  response: IncomingRequest['response'],
+  upgrade?: IncomingRequest['upgrade'],
 ) => void;
 
 /** Every open connection on every public listener. */
@@ -51,7 +51,7 @@ export class Connections {
   readonly #timer = setInterval(() => this.#sweep(), SWEEP_MS).unref();
   #sweeps = 0;
 
-  constructor(private readonly traffic: Traffic) {}
+  constructor(private readonly traffic: InFlightRequests) {}
 
   get count(): number {
     return this.#open.size;

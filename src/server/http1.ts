@@ -1,12 +1,12 @@
 import { createServer, type Server as HttpServer, IncomingMessage, ServerResponse, STATUS_CODES } from 'node:http';
 import type { Socket } from 'node:net';
 import type { Duplex } from 'node:stream';
-import { RestWire } from '../bindings/rest.ts';
+import { RestServerCodec } from '../bindings/rest.ts';
 import type { Config } from '../config/config.ts';
 import { formatDuration } from '../core/clock.ts';
 import { Refusal } from '../core/refusal.ts';
 import { headersTooLarge } from '../gateway/http/request-check.ts';
-import type { Connection, Hand } from './connections.ts';
+import type { Connection, RequestHandler } from './connections.ts';
 
 /** Node hands over the socket for any `Upgrade`, body unread. Java's client offers h2c on every call, and is served as usual. */
 class Request extends IncomingMessage {
@@ -22,14 +22,14 @@ class Request extends IncomingMessage {
 }
 
 /** Serves HTTP/1.1 on the connections that a listener gives it. */
-export class Http1 {
+export class Http1Server {
   readonly #server = this.#create();
   readonly #connections = new WeakMap<Socket, Connection>();
   #config: Config;
 
   constructor(
     config: Config,
-    private readonly hand: Hand,
+    private readonly hand: RequestHandler,
   ) {
     this.#config = config;
   }
@@ -99,7 +99,7 @@ export class Http1 {
     const answering = responseOn(socket)?.headersSent;
     if (!socket.writable || answering || error.code === 'ECONNRESET') return void socket.destroy();
     const refusal = refusalFor(error, this.#config);
-    const { status, contentType, body } = new RestWire().say(refusal, refusal.message);
+    const { status, contentType, body } = new RestServerCodec().formatError(refusal, refusal.message);
     const head = `content-type: ${contentType}\r\ncontent-length: ${Buffer.byteLength(body)}\r\nconnection: close`;
     socket.end(`HTTP/1.1 ${status} ${STATUS_CODES[status]}\r\n${head}\r\n\r\n${body}`, () => socket.destroy());
   }

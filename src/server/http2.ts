@@ -1,21 +1,21 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
-import { createServer, type Http2Server, type ServerHttp2Session } from 'node:http2';
+import { createServer, type Http2Server as NodeServer, type ServerHttp2Session } from 'node:http2';
 import type { Config } from '../config/config.ts';
-import type { Connection, Hand } from './connections.ts';
+import type { Connection, RequestHandler } from './connections.ts';
 
 /** With HTTP/2's own 64 KiB, an upload would wait for a round trip after every few frames. */
 const WINDOW = { stream: 256 * 1024, session: 4 * 1024 * 1024 };
 
 /** Serves HTTP/2 on the connections that a listener gives it. */
-export class Http2 {
+export class Http2Server {
   readonly #connections = new WeakMap<object, Connection>();
   /** It takes its settings only when it is made, so each reload makes a new one. */
-  #server: Http2Server | undefined;
+  #server: NodeServer | undefined;
   #config: Config;
 
   constructor(
     config: Config,
-    private readonly hand: Hand,
+    private readonly hand: RequestHandler,
   ) {
     this.#config = config;
   }
@@ -31,7 +31,7 @@ export class Http2 {
     this.#server.emit('connection', connection.socket);
   }
 
-  #create(): Http2Server {
+  #create(): NodeServer {
     const { headerBytes, headerCount, http2Streams } = this.#config.limits;
     const server = createServer({
       settings: {

@@ -1,12 +1,12 @@
 import { resolve } from 'node:path';
 import { Sources } from '../config/sources.ts';
-import type { Compiled } from '../gateway/compile.ts';
+import type { CompiledConfig } from '../gateway/compile.ts';
 
 /** The files as they are now, but with the gateway's own certificates and keys as they are in force. */
 export class KeptCertificates extends Sources {
   readonly #kept = new Map<string, Buffer>();
 
-  constructor({ config, certificate, upstreams }: Compiled) {
+  constructor({ config, certificate, upstreams }: CompiledConfig) {
     super();
     const keep = (file: string | undefined, content: Buffer | string | undefined): void => {
       if (file && content) this.#kept.set(config.resolve(file), Buffer.from(content));

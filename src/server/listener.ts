@@ -7,16 +7,16 @@ import type { Config } from '../config/config.ts';
 import type { Address } from '../config/schema/values.ts';
 import { formatAddress } from '../core/network.ts';
 import { messageOf } from '../core/refusal.ts';
-import type { ServerCertificate } from '../gateway/compile.ts';
-import type { Arrival } from '../gateway/http/inbound.ts';
-import type { Connection, Connections, Hand } from './connections.ts';
-import { Http1 } from './http1.ts';
-import { Http2 } from './http2.ts';
+import type { TlsKeyPair } from '../gateway/compile.ts';
+import type { IncomingRequest } from '../gateway/http/inbound.ts';
+import type { Connection, Connections, RequestHandler } from './connections.ts';
+import { Http1Server } from './http1.ts';
+import { Http2Server } from './http2.ts';
 
 export interface ListenerOptions {
-  readonly only: Arrival['only'];
+  readonly only: IncomingRequest['only'];
   readonly connections: Connections;
-  readonly handle: (arrival: Arrival) => void;
+  readonly handle: (arrival: IncomingRequest) => void;
 }
 
 const HTTP2_PREFACE = 'PRI ';
@@ -27,24 +27,24 @@ const HTTP2_PREFACE = 'PRI ';
  */
 export class Listener {
   readonly #server = createTcpServer({ noDelay: true }, (socket) => this.#accept(socket));
-  readonly #http1: Http1;
-  readonly #http2: Http2;
+  readonly #http1: Http1Server;
+  readonly #http2: Http2Server;
   /** It takes its settings only when it is made, so each reload makes a new one. */
   #tls: TlsServer | undefined;
   #config: Config;
 
   constructor(
     config: Config,
-    certificate: ServerCertificate | undefined,
+    certificate: TlsKeyPair | undefined,
     private readonly options: ListenerOptions,
   ) {
     const { only, connections, handle } = options;
-    const hand: Hand = (connection, request, response, upgrade) => {
+    const hand: RequestHandler = (connection, request, response, upgrade) => {
       const { peer, overflow = connections.callOverflow() } = connection ?? {};
       if (peer) handle({ request, response, peer, only, overflow, upgrade });
     };
-    this.#http1 = new Http1(config, hand);
-    this.#http2 = new Http2(config, hand);
+    this.#http1 = new Http1Server(config, hand);
+    this.#http2 = new Http2Server(config, hand);
     this.#config = config;
     this.configure(config, certificate);
   }
@@ -57,7 +57,7 @@ export class Listener {
   }
 
   /** Applies to new connections. Those that are open keep their TLS, or their lack of it. */
-  configure(config: Config, certificate: ServerCertificate | undefined): void {
+  configure(config: Config, certificate: TlsKeyPair | undefined): void {
     this.#config = config;
     this.#server.maxConnections = this.options.connections.ceiling(config);
     this.#http1.configure(config);
@@ -71,7 +71,7 @@ export class Listener {
     this.#http1.close();
   }
 
-  #createTls(certificate: ServerCertificate): TlsServer {
+  #createTls(certificate: TlsKeyPair): TlsServer {
     const server = createTlsServer({
       ...certificate,
       minVersion: 'TLSv1.2',

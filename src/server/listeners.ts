@@ -2,14 +2,14 @@ import type { Config } from '../config/config.ts';
 import type { Address } from '../config/schema/values.ts';
 import { formatAddress } from '../core/network.ts';
 import { messageOf } from '../core/refusal.ts';
-import type { Compiled } from '../gateway/compile.ts';
-import type { Arrival } from '../gateway/http/inbound.ts';
+import type { CompiledConfig } from '../gateway/compile.ts';
+import type { IncomingRequest } from '../gateway/http/inbound.ts';
 import type { Connections } from './connections.ts';
 import { Listener } from './listener.ts';
 
 interface Wanted {
   readonly address: Address;
-  readonly only: Arrival['only'];
+  readonly only: IncomingRequest['only'];
 }
 
 /** The main listener, and those for gRPC and the webhook relay, which come and go with the config. */
@@ -20,11 +20,11 @@ export class Listeners {
 
   constructor(
     private readonly connections: Connections,
-    private readonly handle: (arrival: Arrival) => void,
+    private readonly handle: (arrival: IncomingRequest) => void,
   ) {}
 
   /** Closes those that are no longer wanted, and hands new certificates and limits to the others. */
-  configure({ config, certificate }: Compiled): void {
+  configure({ config, certificate }: CompiledConfig): void {
     const keep = wanted(config);
     for (const [key, { listener, address }] of this.#open) {
       const entry = keep.get(key);
@@ -39,7 +39,7 @@ export class Listeners {
   }
 
   /** Opens those that are new. If some cannot be opened, it throws once it has tried them all. */
-  async open({ config, certificate }: Compiled): Promise<void> {
+  async open({ config, certificate }: CompiledConfig): Promise<void> {
     const { connections, handle } = this;
     const failures: string[] = [];
     for (const [key, { address, only }] of wanted(config)) {

@@ -4,7 +4,7 @@ import { ConfigError, formatProblem } from '../config/problems.ts';
 import { Sources } from '../config/sources.ts';
 import type { Log } from '../core/log.ts';
 import { messageOf } from '../core/refusal.ts';
-import type { Compiled } from '../gateway/compile.ts';
+import type { CompiledConfig } from '../gateway/compile.ts';
 import { KeptCertificates } from './kept-certificates.ts';
 
 const POLL_MS = 500;
@@ -23,11 +23,11 @@ const NEEDS_RESTART: Readonly<Record<string, (config: Config) => unknown>> = {
 export interface ReloaderOptions {
   readonly log: Log;
   /** The config that the process started with, and the files it came from. */
-  readonly started: Compiled;
+  readonly started: CompiledConfig;
   readonly sources: Sources;
-  readonly compile: (sources: Sources) => Promise<Compiled>;
+  readonly compile: (sources: Sources) => Promise<CompiledConfig>;
   /** Puts a config in force, and resolves with the errors of the parts that had to stay as they were. */
-  readonly apply: (compiled: Compiled) => Promise<unknown[]>;
+  readonly apply: (compiled: CompiledConfig) => Promise<unknown[]>;
   /** Hears how each attempt went. */
   readonly report: (problems: readonly string[]) => void;
 }
@@ -39,7 +39,7 @@ export interface ReloaderOptions {
 export class Reloader {
   readonly #timer = setInterval(() => this.#poll(), POLL_MS).unref();
   #sources: Sources;
-  #inForce: Compiled;
+  #inForce: CompiledConfig;
   /** How the files looked at the last poll, if they had changed. */
   #changing: string | undefined;
   #running = false;

@@ -1,11 +1,10 @@
 import { Sources } from '../config/sources.ts';
 import { formatAddress } from '../core/network.ts';
-import { type Compiled, compile } from '../gateway/compile.ts';
+import { type CompiledConfig, compile } from '../gateway/compile.ts';
 import { Gateway } from '../gateway/gateway.ts';
 import { createLog } from '../telemetry/log.ts';
-import { Admin } from './admin.ts';
+import { AdminServer } from './admin.ts';
 import { Connections } from './connections.ts';
-import { Door } from './door.ts';
 import { keepCallsYoung } from './heap.ts';
 import { listen } from './listener.ts';
 import { Listeners } from './listeners.ts';
@@ -13,6 +12,7 @@ import { Reloader } from './reloader.ts';
 import { closeServices, openServices } from './services.ts';
 import { drain, recorded } from './shutdown.ts';
 import { hangUpSignal, stopSignal } from './signals.ts';
+import { StartupGate } from './startup-gate.ts';
 import { metricSources } from './status.ts';
 
 export interface Serving {
@@ -36,14 +36,15 @@ export async function serve(configFile: string): Promise<Serving> {
   const first = await compile(configFile, { sources });
   const log = createLog();
   const gateway = new Gateway(await openServices(first.config, log));
-  const admin = new Admin(gateway);
+  const admin = new AdminServer(gateway);
   const connections = new Connections(gateway.traffic);
 
-  const door = new Door(gateway);
-  const listeners = new Listeners(connections, (arrival) => door.enter(arrival));
-  const recompile = (from: Sources): Promise<Compiled> => compile(configFile, { sources: from, port: listeners.port });
+  const door = new StartupGate(gateway);
+  const listeners = new Listeners(connections, (arrival) => door.handle(arrival));
+  const recompile = (from: Sources): Promise<CompiledConfig> =>
+    compile(configFile, { sources: from, port: listeners.port });
   // No step waits for another, or is held up by another's failure.
-  const apply = async (compiled: Compiled): Promise<unknown[]> => {
+  const apply = async (compiled: CompiledConfig): Promise<unknown[]> => {
     const applied = gateway.apply(compiled);
     listeners.configure(compiled);
     const steps = [

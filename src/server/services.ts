@@ -2,8 +2,8 @@ import { Authenticator } from '../authn/authenticator.ts';
 import type { Config } from '../config/config.ts';
 import type { Log } from '../core/log.ts';
 import type { Services } from '../gateway/context.ts';
-import { Identities } from '../issuer/identity.ts';
-import { Issuer } from '../issuer/issuer.ts';
+import { IdentityTokens } from '../issuer/identity.ts';
+import { BuiltinIssuer } from '../issuer/issuer.ts';
 import { SigningKeys } from '../issuer/keys.ts';
 import { Quotas } from '../quota/quotas.ts';
 import { openStore } from '../store/open.ts';
@@ -20,7 +20,7 @@ export async function openServices(config: Config, log: Log): Promise<Services> 
   const tracing = await startTracing(process.env, log);
   const store = await openStore(config, { log, clock, observe: (...seen) => metrics.store(...seen) });
   const keys = await SigningKeys.open(store, { clock, log, rotationMs: config.oauth.keyRotation });
-  const issuer = new Issuer(keys, { clock });
+  const issuer = new BuiltinIssuer(keys, { clock });
   return {
     clock,
     log,
@@ -30,7 +30,7 @@ export async function openServices(config: Config, log: Log): Promise<Services> 
     store,
     keys,
     issuer,
-    identities: new Identities(keys, clock),
+    identities: new IdentityTokens(keys, clock),
     authenticator: new Authenticator({ clock, log, verifyOwnToken: issuer.verifyOwnToken }),
     quotas: new Quotas(store, { clock, log }),
     webhooks: new Webhooks(store, { log, clock, count: (outcome) => metrics.webhook(outcome) }),

@@ -1,8 +1,8 @@
 import { setTimeout as delay } from 'node:timers/promises';
-import type { Timeouts } from '../config/schema/bounds.ts';
+import type { Timeouts } from '../config/schema/limits.ts';
 import { SECOND } from '../core/clock.ts';
 import { Refusal } from '../core/refusal.ts';
-import type { Traffic } from '../gateway/http/traffic.ts';
+import type { InFlightRequests } from '../gateway/http/traffic.ts';
 import type { Connections } from './connections.ts';
 import type { Listeners } from './listeners.ts';
 
@@ -11,7 +11,7 @@ const CHECK_MS = 20;
 const LAST_WORDS_MS = 2 * SECOND;
 
 interface Front {
-  readonly traffic: Traffic;
+  readonly traffic: InFlightRequests;
   readonly listeners: Listeners;
   readonly connections: Connections;
 }
@@ -37,7 +37,7 @@ export async function drain(
 }
 
 /** Calls whose connections have closed may still have leases to return and audit lines to write. */
-export function recorded(traffic: Traffic): Promise<void> {
+export function recorded(traffic: InFlightRequests): Promise<void> {
   return until(() => traffic.unrecorded === 0, LAST_WORDS_MS);
 }
 

@@ -1,13 +1,13 @@
 import { X509Certificate } from 'node:crypto';
 import { asRefusal } from '../core/refusal.ts';
-import type { Link } from '../gateway/agent/link.ts';
+import type { AgentConnection } from '../gateway/agent/connection.ts';
 import type { Gateway } from '../gateway/gateway.ts';
 import type { ProcessLog } from '../telemetry/log.ts';
 import type { MetricSources } from '../telemetry/readings.ts';
 import type { InstanceStatus } from '../upstream/upstream.ts';
 import type { Connections } from './connections.ts';
 
-function instancesOf(link: Link): InstanceStatus[] {
+function instancesOf(link: AgentConnection): InstanceStatus[] {
   const all = link.upstreams().flatMap((upstream) => upstream.instances());
   return [...new Map(all.map((instance) => [instance.id, instance])).values()];
 }

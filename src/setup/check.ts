@@ -1,6 +1,6 @@
 import { X509Certificate } from 'node:crypto';
 import { isIP } from 'node:net';
-import { compileAdmission } from '../authn/admission.ts';
+import { compileAuthRequirements } from '../authn/auth-requirements.ts';
 import type { Config } from '../config/config.ts';
 import { formatProblem, Problems } from '../config/problems.ts';
 import { bareHost } from '../core/network.ts';
@@ -20,7 +20,7 @@ export interface Checked {
 
 /** Compiles the config as the gateway would. An agent that is down is only a warning, as it is for the gateway. */
 export async function check(configFile: string, { offline }: { readonly offline?: boolean }): Promise<Checked> {
-  const { config, trust, policy, certificate, warnings } = await compile(configFile);
+  const { config, policy, certificate, warnings } = await compile(configFile);
   const problems = new Problems();
   if (certificate) checkServerName(config, new X509Certificate(certificate.cert), problems);
   const compareWithCard = async (agent: string): Promise<void> => {
@@ -29,7 +29,7 @@ export async function check(configFile: string, { offline }: { readonly offline?
     if (card instanceof Error) return problems.warn(at(), `${card.message}; its rules were not compared with it`);
     checkAgainstCard(policy, agent, card, problems);
     const ofSkills = card.skills.map((skill) => skill.requirements);
-    const { unmeetable } = compileAdmission(config, agent, card.requirements, ofSkills);
+    const { unmeetable } = compileAuthRequirements(config, agent, card.requirements, ofSkills);
     if (unmeetable) problems.warn(at(), unmeetable);
   };
   if (!offline) await Promise.all(Object.keys(config.agents).map(compareWithCard));
@@ -41,7 +41,7 @@ export async function check(configFile: string, { offline }: { readonly offline?
       url: agentUrl(config, agent),
       mode: describeMode(settings),
     })),
-    callers: trust.callers.size,
+    callers: config.registry.callers.length,
     rules: config.rules.length,
     limits: config.quotas.length,
     warnings: [...warnings, ...problems.warnings].map(formatProblem),

@@ -9,7 +9,7 @@ import { gatewaySchema } from '../config/schema/gateway.ts';
 import { address, httpUrl, name } from '../config/schema/values.ts';
 import { isLoopback } from '../core/network.ts';
 import { describeMode } from '../policy/modes.ts';
-import { chooseProof, describeNeeds } from './agents/proof.ts';
+import { chooseCredentials, describeRequiredFlags } from './agents/credential-choice.ts';
 import { tryReadCard } from './agents/read-card.ts';
 import { DEFAULT_DAYS, makeServerCertificate, SERVER_TLS } from './certs/certificates.ts';
 import { type FileWrite, ignoring, writeAll } from './editing/files.ts';
@@ -66,13 +66,13 @@ export async function init(configFile: string, url: string, options: InitOptions
   writeAll(writes);
 
   const kinds = ([['key'], ['oauth'], ['cert'], ['key', 'cert'], ['key', 'oauth']] as const).find((held) =>
-    chooseProof(card, [], { kinds: held, external: false, builtinIssuer: true }),
+    chooseCredentials(card, [], { kinds: held, external: false, builtinIssuer: true }),
   );
   return {
     agent: scaffold.name,
     url: agentUrl(config, scaffold.name),
     skills: card?.skills.map(({ id }) => id),
-    needs: card && describeNeeds(card),
+    needs: card && describeRequiredFlags(card),
     mode: describeMode(requireAgent(config, scaffold.name)),
     flags: (kinds ?? ['key']).map((kind) => `--${kind}`).join(' '),
     files: writes.map(({ path }) => path),

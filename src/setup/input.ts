@@ -1,16 +1,15 @@
 import type { z } from 'zod';
 import type { Config } from '../config/config.ts';
 import type { AgentConfig } from '../config/schema/agent.ts';
-import type { CallerConfig, OrgConfig } from '../config/schema/orgs.ts';
 import { name } from '../config/schema/values.ts';
-import { checkShape } from '../config/shape.ts';
 import { didYouMean } from '../config/suggest.ts';
+import { validateSchema } from '../config/validate.ts';
 import type { Path } from '../core/json.ts';
 import { quote } from '../core/refusal.ts';
 
 /** Reads something that the user typed by the same rules as the config file. */
 export function parseInput<T>(label: string, schema: z.ZodType<T>, text: string): T {
-  return checkShape(schema, text, (_, message) => {
+  return validateSchema(schema, text, (_, message) => {
     throw new Error(`${label}: ${message}${message.includes(JSON.stringify(text)) ? '' : `, not ${quote(text)}`}`);
   }) as T;
 }
@@ -31,24 +30,6 @@ export function parseCallerName(id: string): CallerName {
   parseInput('org', name, org);
   parseInput('caller', name, own);
   return { id, org, name: own, path: ['orgs', org, 'callers', own] };
-}
-
-export function findOrg(config: Config, org: string): OrgConfig | undefined {
-  return Object.hasOwn(config.orgs, org) ? config.orgs[org] : undefined;
-}
-
-export function findCaller(config: Config, caller: CallerName): CallerConfig | undefined {
-  const callers = findOrg(config, caller.org)?.callers ?? {};
-  return Object.hasOwn(callers, caller.name) ? callers[caller.name] : undefined;
-}
-
-export function requireCaller(config: Config, caller: CallerName): CallerConfig {
-  const found = findCaller(config, caller);
-  if (found) return found;
-  const ids = Object.entries(config.orgs).flatMap(([org, { callers }]) =>
-    Object.keys(callers).map((own) => `${org}/${own}`),
-  );
-  throw new Error(`unknown caller ${caller.id}; ${didYouMean(caller.id, ids)}`);
 }
 
 export function requireAgent(config: Config, agent: string): AgentConfig {

@@ -40,7 +40,7 @@ export interface LeaseMeter extends Allowance {
 export type CountMeter = RateMeter | WindowMeter;
 export type Meter = CountMeter | LeaseMeter;
 
-export interface Reading {
+export interface MeterReading {
   /** Whether there was room for one more. */
   readonly fits: boolean;
   /** With the call's own charge, if it was made. A rate's count has a fraction. */

@@ -1,4 +1,4 @@
-import type { Site } from '../a2a/call.ts';
+import type { FieldRef } from '../a2a/call.ts';
 import { formatPath } from '../core/json.ts';
 import type { Resolver } from '../core/network.ts';
 import { messageOf, Refusal } from '../core/refusal.ts';
@@ -13,13 +13,13 @@ const CONTROL = /\p{Cc}/u;
 
 /** Refuses file URLs that would have the agent fetch from inside its own network. `allowed` is its `fileHosts`. */
 export async function checkFileUrls(
-  urls: readonly Site[],
+  urls: readonly FieldRef[],
   allowed: readonly string[],
   resolver?: Resolver,
 ): Promise<void> {
   if (urls.length === 0) return;
   const guard = new HostGuard(allowed, resolver);
-  const hosts = new Map<string, Site>();
+  const hosts = new Map<string, FieldRef>();
   for (const site of urls) {
     const host = hostToCheck(site, guard);
     if (host !== undefined && !guard.lists(host)) hosts.set(host, site);
@@ -34,7 +34,7 @@ export async function checkFileUrls(
   }
 }
 
-function hostToCheck(site: Site, guard: HostGuard): string | undefined {
+function hostToCheck(site: FieldRef, guard: HostGuard): string | undefined {
   if (/^data:/i.test(site.value)) return undefined;
   const [origin = '', scheme = '', written = ''] = (PLAIN_ORIGIN.exec(site.value) ?? []).map((part) =>
     part.toLowerCase(),
@@ -51,7 +51,7 @@ function hostToCheck(site: Site, guard: HostGuard): string | undefined {
   throw refuse(site, 'must be an http, https or data URL', `${store} is not listed`, store);
 }
 
-function refuse({ path }: Site, fault: string, detail?: string, entry?: string): Refusal {
+function refuse({ path }: FieldRef, fault: string, detail?: string, entry?: string): Refusal {
   const fix = entry && `add ${entry} to the agent's fileHosts if callers may point it there`;
   return new Refusal('file_url_not_allowed', `the file URL at ${formatPath(path)} ${fault}`, { detail, fix });
 }

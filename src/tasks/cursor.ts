@@ -1,6 +1,6 @@
 import { randomBytes } from 'node:crypto';
 import { Refusal } from '../core/refusal.ts';
-import type { Records } from '../store/store.ts';
+import type { RecordStore } from '../store/store.ts';
 import { seal, unseal } from './sealing.ts';
 
 /** Where the next page of a caller's tasks begins. */
@@ -24,7 +24,7 @@ const PADDED_TO = 256;
 export class Cursors {
   #key: Buffer | undefined;
 
-  constructor(private readonly records: Records) {}
+  constructor(private readonly records: RecordStore) {}
 
   /** `reader` says whose cursor it is; for any other reader it does not open. */
   async seal(cursor: Cursor, reader: string): Promise<string> {

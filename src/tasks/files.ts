@@ -1,13 +1,9 @@
 import { isIP } from 'node:net';
-import type { RouteConfig } from '../config/schema/agent.ts';
+import { type RouteConfig, routeMatches } from '../config/schema/agent.ts';
 import { bareHost, isLoopback } from '../core/network.ts';
 
 /** Ends at whatever may set a URL off in prose, Markdown or JSON. */
 const REST_OF_PATH = /[^\s"'`<>()[\]{}|*,;#\\]{0,512}/;
-
-export function routeCovers({ path }: RouteConfig, requested: string): boolean {
-  return path.endsWith('*') ? requested.startsWith(path.slice(0, -1)) : requested === path;
-}
 
 /** Whether what is read through a route belongs to the task that returned its URL. `target` has the query too. */
 export function isOwned(route: RouteConfig, target: string): boolean {
@@ -46,7 +42,7 @@ export class AgentFiles {
     const ours = this.isPublic(text);
     const url = URL.parse(ours ? text.slice(this.publicBase.length) : text, 'http://localhost');
     if (!url?.protocol.startsWith('http') || !this.#isAgent(url.hostname)) return undefined;
-    const route = this.routes.find((candidate) => routeCovers(candidate, url.pathname));
+    const route = this.routes.find((candidate) => routeMatches(candidate, url.pathname));
     const target = url.pathname + url.search;
     return route && { target, publicUrl: this.publicBase + target + url.hash, owned: isOwned(route, target) };
   }

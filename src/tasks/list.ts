@@ -1,19 +1,19 @@
 import { hash } from 'node:crypto';
-import type { Raw } from '../a2a/document.ts';
+import type { RawValue } from '../a2a/document.ts';
 import type { Cursor } from './cursor.ts';
 
 /** One of the agent's pages, with only the tasks that the caller may see. */
-export interface Page {
+export interface AgentPage {
   readonly ids: readonly string[];
   /** How many tasks the agent put on it. */
   readonly scanned: number;
   readonly next: string;
   /** The tasks with these ids, as the caller should get them. */
-  take(ids: readonly string[]): Promise<Raw[]>;
+  take(ids: readonly string[]): Promise<RawValue[]>;
 }
 
-export interface Listing {
-  readonly tasks: readonly Raw[];
+export interface TaskListing {
+  readonly tasks: readonly RawValue[];
   readonly total: number;
   /** Whether the scan was cut short, which makes `total` a lower bound. */
   readonly partial: boolean;
@@ -27,7 +27,7 @@ export interface ListRequest {
   readonly sources: readonly string[];
   /** How many of the agent's tasks to look through at most. */
   readonly maxScanned: number;
-  readonly fetch: (source: string, token: string) => Promise<Page>;
+  readonly fetch: (source: string, token: string) => Promise<AgentPage>;
 }
 
 /** The most that A2A lets a page hold. */
@@ -42,8 +42,8 @@ const shortHash = (id: string): string => hash('sha256', id, 'base64url').slice(
  * An agent has no notion of owners, so its pages are read and filtered until the caller's page is full. The first
  * call reads on to the end in order to count, and hands the total down in the cursor.
  */
-export async function listTasks({ size, from, sources, maxScanned, fetch }: ListRequest): Promise<Listing> {
-  const tasks: Raw[] = [];
+export async function listTasks({ size, from, sources, maxScanned, fetch }: ListRequest): Promise<TaskListing> {
+  const tasks: RawValue[] = [];
   const counted = new Set<string>();
   // New tasks push old ones down a page, so a position in it would not hold. What was given is named instead.
   const seen = new Set(from?.seen);
@@ -69,7 +69,7 @@ export async function listTasks({ size, from, sources, maxScanned, fetch }: List
   }
   return finish(false);
 
-  function finish(partial: boolean): Listing {
+  function finish(partial: boolean): TaskListing {
     const before = from?.given ?? 0;
     const total = Math.max(from?.total ?? 0, before + counted.size);
     const next = resume && {

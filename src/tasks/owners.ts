@@ -1,11 +1,11 @@
 import { hash } from 'node:crypto';
-import type { Reach } from '../config/schema/policy.ts';
 import { type Caller, orgOf } from '../core/caller.ts';
 import type { Clock } from '../core/clock.ts';
-import type { Change, Records } from '../store/store.ts';
+import type { TaskScope } from '../core/task-scope.ts';
+import type { RecordStore, StoreWrite } from '../store/store.ts';
 
 /** Who made a task, a context or a file. This is the stored form. */
-export interface Owned {
+export interface OwnerRecord {
   readonly owner: string;
   /** Left out if it was made with every skill. */
   readonly skill?: string | undefined;
@@ -19,21 +19,15 @@ export interface Owned {
   readonly savedAt?: number;
 }
 
-export type Kind = 'task' | 'context' | 'file' | 'alias' | 'mention';
+export type OwnedKind = 'task' | 'context' | 'file' | 'alias' | 'mention';
 
 /** A record is written anew at most this often in its life, and lives that much longer to make up for it. */
 const RENEWALS = 720;
 
-const BREADTH: Readonly<Record<Reach, number>> = { own: 0, org: 1, any: 2 };
-
 /** The reach that a rule needs for this caller to touch what `owned` describes. Nobody owns what has no record. */
-export function reachNeeded(caller: Caller, owned: Owned | undefined): Reach {
+export function scopeNeeded(caller: Caller, owned: OwnerRecord | undefined): TaskScope {
   if (owned?.owner === caller.id) return 'own';
   return owned && orgOf(owned.owner) === caller.org ? 'org' : 'any';
-}
-
-export function reaches(granted: Reach | undefined, needed: Reach): boolean {
-  return granted !== undefined && BREADTH[granted] >= BREADTH[needed];
 }
 
 /** What the agent is told in place of an id that a caller chose. It is shaped as a UUID, which many agents insist on. */
@@ -43,41 +37,43 @@ export function namespaced(caller: Caller, chosen: string): string {
 }
 
 /** The owners of one agent's ids. */
-export class Owners {
+export class OwnerStore {
   constructor(
-    private readonly records: Records,
+    private readonly records: RecordStore,
     private readonly clock: Clock,
     private readonly agent: string,
     private readonly lifetimeMs: number,
   ) {}
 
-  key(kind: Kind, tenant: string, id: string): string {
+  key(kind: OwnedKind, tenant: string, id: string): string {
     return `${kind}/${this.agent}/${tenant && encodeURIComponent(tenant)}/${id}`;
   }
 
-  async find(keys: readonly string[]): Promise<(Owned | undefined)[]> {
+  async find(keys: readonly string[]): Promise<(OwnerRecord | undefined)[]> {
     if (keys.length === 0) return [];
-    return (await this.records.get(keys)).map((text) => (text === undefined ? undefined : (JSON.parse(text) as Owned)));
+    return (await this.records.get(keys)).map((text) =>
+      text === undefined ? undefined : (JSON.parse(text) as OwnerRecord),
+    );
   }
 
   /** With `ifAbsent`, an owner that is already on record stays. */
-  put(key: string, owned: Owned, ifAbsent = false): Change {
+  put(key: string, owned: OwnerRecord, ifAbsent = false): StoreWrite {
     return { kind: 'put', key, value: this.#text(owned), ttlMs: this.#ttlMs, ...(ifAbsent && { ifAbsent }) };
   }
 
   /** Records an owner unless there is one already. */
-  async claim(key: string, owned: Owned): Promise<void> {
-    this.touch(key, JSON.parse(await this.records.claim(key, this.#text(owned), this.#ttlMs)) as Owned);
+  async claim(key: string, owned: OwnerRecord): Promise<void> {
+    this.touch(key, JSON.parse(await this.records.claim(key, this.#text(owned), this.#ttlMs)) as OwnerRecord);
   }
 
   /** Counts as a use, of a task's context too. Nothing waits for it, so that reads go on while writes fail. */
-  touch(key: string, owned: Owned, contextKey?: string): void {
+  touch(key: string, owned: OwnerRecord, contextKey?: string): void {
     if (this.clock() - (owned.savedAt ?? 0) < this.lifetimeMs / RENEWALS) return;
     // The store reports its own failures, and the next use tries again.
     this.#renew(key, owned, contextKey).catch(() => {});
   }
 
-  async #renew(key: string, owned: Owned, contextKey: string | undefined): Promise<void> {
+  async #renew(key: string, owned: OwnerRecord, contextKey: string | undefined): Promise<void> {
     const [context] = await this.find(contextKey ? [contextKey] : []);
     await this.records.apply([this.put(key, owned), ...(context && contextKey ? [this.put(contextKey, context)] : [])]);
   }
@@ -86,7 +82,7 @@ export class Owners {
     return Math.ceil(this.lifetimeMs * (1 + 1 / RENEWALS));
   }
 
-  #text({ owner, skill, instance, chosen, context, chosenContext }: Owned): string {
+  #text({ owner, skill, instance, chosen, context, chosenContext }: OwnerRecord): string {
     return JSON.stringify({ owner, skill, instance, chosen, context, chosenContext, savedAt: this.clock() });
   }
 }

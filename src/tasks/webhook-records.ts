@@ -1,6 +1,6 @@
 import { createHmac, randomBytes } from 'node:crypto';
-import type { Reach } from '../config/schema/policy.ts';
-import type { Change } from '../store/store.ts';
+import type { TaskScope } from '../core/task-scope.ts';
+import type { StoreWrite } from '../store/store.ts';
 import { seal, unseal } from './sealing.ts';
 
 /** Whose webhook a relay id stands for. */
@@ -9,7 +9,7 @@ export interface WebhookOwner {
   readonly agent: string;
   readonly skill: string | undefined;
   /** Present if it was set on a task that is not the caller's. One that is older than the gateway has no owner. */
-  readonly foreignTask?: { readonly reach: Reach; readonly owner: string | undefined } | undefined;
+  readonly foreignTask?: { readonly reach: TaskScope; readonly owner: string | undefined } | undefined;
 }
 
 export interface WebhookRecord extends WebhookOwner {
@@ -38,7 +38,7 @@ export function recordKey(id: string): string {
   return `hook:${derive(id, 'name').toString('base64url')}`;
 }
 
-export function putRecord(id: string, record: WebhookRecord, ttlMs: number): Change {
+export function putRecord(id: string, record: WebhookRecord, ttlMs: number): StoreWrite {
   const value = seal(derive(id, 'key'), JSON.stringify(record)).toString('base64');
   return { kind: 'put', key: recordKey(id), value, ttlMs };
 }

@@ -17,7 +17,7 @@ export function parseWebhookUrl(text: string): URL {
 }
 
 /** Whether `url` has the entry's origin, lies at or below its path, and carries any query parameters it names. */
-export function covers(entry: URL, url: URL): boolean {
+export function webhookEntryCovers(entry: URL, url: URL): boolean {
   const folder = entry.pathname.replace(/\/$/, '');
   if (url.origin !== entry.origin || !`${url.pathname}/`.startsWith(`${folder}/`)) return false;
   if (folder !== '' && HIDDEN_TRAVERSAL.test(url.pathname.slice(folder.length))) return false;

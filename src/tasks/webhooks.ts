@@ -8,8 +8,8 @@ import type { Clock } from '../core/clock.ts';
 import type { Log } from '../core/log.ts';
 import type { Resolver } from '../core/network.ts';
 import { asRefusal, quote, Refusal } from '../core/refusal.ts';
-import type { Change, Records } from '../store/store.ts';
-import { Courier, type WebhookReply } from './webhook-courier.ts';
+import type { RecordStore, StoreWrite } from '../store/store.ts';
+import { WebhookClient, type WebhookReply } from './webhook-client.ts';
 import { bodyIsSealed, headersToDeliver } from './webhook-headers.ts';
 import {
   isRelayId,
@@ -20,7 +20,7 @@ import {
   type WebhookOwner,
   type WebhookRecord,
 } from './webhook-records.ts';
-import { covers, hintFor, parseWebhookUrl } from './webhook-urls.ts';
+import { hintFor, parseWebhookUrl, webhookEntryCovers } from './webhook-urls.ts';
 
 export type { WebhookOwner, WebhookReply };
 
@@ -54,7 +54,7 @@ interface State {
   readonly config: Config;
   readonly relayBase: string;
   readonly lists: ReadonlyMap<string, readonly URL[]>;
-  readonly courier: Courier;
+  readonly courier: WebhookClient;
 }
 
 /** Where relay URLs are served: this, and then the relay id. */
@@ -65,7 +65,7 @@ const RENEW_AFTER = 1 / 30;
 /** Belongs with the other compile steps, so that a bad `relay.ca` stops a start and a changed one causes a reload. */
 export function checkRelay(config: Config, problems: Problems): void {
   readAuthorities(config, config.relay.ca, ['relay', 'ca'], problems);
-  for (const [org, { webhooks }] of Object.entries(config.orgs)) {
+  for (const { name: org, webhooks } of config.registry.orgs) {
     for (const [index, entry] of webhooks.entries()) {
       if (!entry.replace(/\?.*/, '').includes('*')) continue;
       const advice = 'list each host, and end a path at its folder, which covers all below it';
@@ -76,13 +76,13 @@ export function checkRelay(config: Config, problems: Problems): void {
 
 /** Stands between agents and callers' webhooks, so that an agent never calls an address that a caller chose. */
 export class Webhooks {
-  readonly #records: Records;
+  readonly #records: RecordStore;
   readonly #options: WebhookOptions;
   /** Deliveries under way, by org. */
   readonly #inFlight = new Map<string, number>();
   #configured: State | undefined;
 
-  constructor(records: Records, options: WebhookOptions) {
+  constructor(records: RecordStore, options: WebhookOptions) {
     this.#records = records;
     this.#options = options;
   }
@@ -93,9 +93,9 @@ export class Webhooks {
     const settings = { privateHosts, ca, timeoutMs: config.timeouts.webhook };
     const old = this.#configured?.courier;
     const courier =
-      old && isDeepStrictEqual(old.settings, settings) ? old : new Courier(settings, this.#options.resolver);
+      old && isDeepStrictEqual(old.settings, settings) ? old : new WebhookClient(settings, this.#options.resolver);
     const lists = new Map(
-      Object.entries(config.orgs).map(([org, { webhooks }]) => [org, webhooks.map((entry) => new URL(entry))]),
+      config.registry.orgs.map(({ name, webhooks }) => [name, webhooks.map((entry) => new URL(entry))]),
     );
     this.#configured = { config, relayBase: url + HOOKS, lists, courier };
     // Its open connections were checked under the old settings.
@@ -106,7 +106,7 @@ export class Webhooks {
   async register(
     text: string,
     { caller, agent, skill, foreignTask }: Omit<WebhookOwner, 'caller'> & { readonly caller: Caller },
-    changes: Change[],
+    changes: StoreWrite[],
   ): Promise<string> {
     const { config, courier, relayBase } = this.#state;
     const url = this.#listed(text, caller.org);
@@ -165,7 +165,7 @@ export class Webhooks {
   #listed(text: string, org: string): URL {
     const url = parseWebhookUrl(text);
     const entries = this.#state.lists.get(org) ?? [];
-    if (entries.some((entry) => covers(entry, url))) return url;
+    if (entries.some((entry) => webhookEntryCovers(entry, url))) return url;
     const hint = hintFor(url, entries);
     throw new Refusal('webhook_not_allowed', `this webhook at ${quote(url.origin)} is not on ${org}'s list${hint}`, {
       fix: `add it to orgs.${org}.webhooks`,

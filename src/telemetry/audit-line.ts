@@ -1,5 +1,5 @@
 import { REASONS, type Reason, type Refusal } from '../core/refusal.ts';
-import { inert } from './inert.ts';
+import { escapeControlChars } from '../core/text.ts';
 import type { CallRecord, Outcome } from './record.ts';
 import { terminalLine } from './terminal.ts';
 
@@ -45,7 +45,7 @@ const NEEDS_ESCAPES = /[^ !#-[\]-~]/;
 
 function quoted(text: string, maxLength: number): string {
   const short = text.length > maxLength ? `${text.slice(0, maxLength)}...` : text;
-  return NEEDS_ESCAPES.test(short) ? inert(JSON.stringify(short)) : `"${short}"`;
+  return NEEDS_ESCAPES.test(short) ? escapeControlChars(JSON.stringify(short)) : `"${short}"`;
 }
 
 function field(key: string, text: string | undefined, maxLength = NAME_LENGTH): string {
@@ -100,7 +100,7 @@ export function auditFormatter(): (record: CallRecord) => string {
       field(',"rule":', byLimit ? record.rule : (by ?? record.rule)) +
       field(',"instance":', record.instance) +
       field(',"traceparent":', record.traceparent) +
-      (shadowed.length > 0 ? `,"shadowed":${inert(JSON.stringify(shadowed))}` : '') +
+      (shadowed.length > 0 ? `,"shadowed":${escapeControlChars(JSON.stringify(shadowed))}` : '') +
       (tokens > 0 ? `,"tokens":${tokens},"tokensEstimated":${record.tokensEstimated}` : '') +
       (record.events > 0 ? `,"events":${record.events}` : '') +
       (firstEventSeconds === undefined ? '' : `,"firstEventMs":${milliseconds(firstEventSeconds)}`) +

@@ -1,6 +1,6 @@
 import { pino } from 'pino';
 import type { Log } from '../core/log.ts';
-import { inert } from './inert.ts';
+import { escapeControlChars } from '../core/text.ts';
 import { LineQueue } from './line-queue.ts';
 import { type Sink, standardSink } from './sinks.ts';
 import { terminalLine } from './terminal.ts';
@@ -15,7 +15,7 @@ export interface ProcessLog extends Log {
 /** The gateway's own log, on standard error: JSON when piped, and plain text on a terminal. */
 export function createLog(sink: Sink = standardSink(process.stderr)): ProcessLog {
   const queue = new LineQueue(sink, { capacity: 2 ** 20, lingerMs: 0 });
-  const format = sink.terminal ? forTerminal : (json: string): string => `${inert(json.trimEnd())}\n`;
+  const format = sink.terminal ? forTerminal : (json: string): string => `${escapeControlChars(json.trimEnd())}\n`;
   const logger = pino(
     {
       base: null,

@@ -2,15 +2,15 @@ import { z } from 'zod';
 import type { OAuthClientConfig } from '../config/schema/upstream.ts';
 import { headerValue } from '../config/schema/values.ts';
 import { type Clock, MINUTE, SECOND } from '../core/clock.ts';
-import { type Fetched, fetchSmall } from '../core/fetch.ts';
+import { type FetchResult, fetchSmall } from '../core/fetch.ts';
 import type { Log } from '../core/log.ts';
 import { asRefusal, messageOf, Refusal } from '../core/refusal.ts';
-import { rejectedGateway } from './faults.ts';
+import { rejectedGateway } from './errors.ts';
 import { replaceHeader } from './headers.ts';
 import type { UpstreamSettings } from './settings.ts';
 
 /** What the gateway shows the agent. */
-export interface Credential {
+export interface UpstreamCredential {
   /** Returns a promise only if the credential has to be fetched first. */
   prepare(): Promise<void> | undefined;
   addTo(headers: readonly string[]): string[];
@@ -23,9 +23,13 @@ interface Options {
   readonly clock: Clock;
 }
 
-export function credentialFor(settings: UpstreamSettings, options: Options): Credential {
+export function credentialFor(settings: UpstreamSettings, options: Options): UpstreamCredential {
   const { auth } = settings;
-  const fixed = (addTo: Credential['addTo']): Credential => ({ prepare: () => undefined, addTo, rejected: () => {} });
+  const fixed = (addTo: UpstreamCredential['addTo']): UpstreamCredential => ({
+    prepare: () => undefined,
+    addTo,
+    rejected: () => {},
+  });
   if (typeof auth !== 'object') return fixed((headers) => headers.slice());
   if ('tokenUrl' in auth) return new ClientCredentials(auth, settings, options);
   const name = auth.header.toLowerCase();
@@ -44,7 +48,7 @@ const granted = z.object({
 const denied = z.object({ error: z.string().regex(/^\w{1,64}$/) });
 
 /** A bearer token by client_credentials (RFC 6749, section 4.4), renewed in the background before it expires. */
-class ClientCredentials implements Credential {
+class ClientCredentials implements UpstreamCredential {
   readonly #client: OAuthClientConfig;
   readonly #settings: UpstreamSettings;
   readonly #options: Options;
@@ -109,7 +113,7 @@ class ClientCredentials implements Credential {
     this.#expiresAt = now + lifetime * 0.95;
   }
 
-  #post(url: URL): Promise<Fetched> {
+  #post(url: URL): Promise<FetchResult> {
     const { clientId, clientSecret, clientAuth, scopes, audience, resource } = this.#client;
     const fields = { grant_type: 'client_credentials', scope: scopes.join(' '), audience, resource };
     const form = new URLSearchParams();

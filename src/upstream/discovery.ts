@@ -3,7 +3,7 @@ import { isIP } from 'node:net';
 import { bareHost, formatAddress, isLoopback, type Resolver, resolveWithin } from '../core/network.ts';
 
 /** Where one instance runs. */
-export interface Place {
+export interface InstanceAddress {
   readonly id: string;
   /** As configured: it gives the scheme and the `Host` header. */
   readonly url: URL;
@@ -21,7 +21,7 @@ export const systemResolver: Resolver = async (host) => {
 };
 
 /** The instances behind one URL. */
-export async function locate(url: URL, resolver: Resolver, timeoutMs: number): Promise<Place[]> {
+export async function resolveInstances(url: URL, resolver: Resolver, timeoutMs: number): Promise<InstanceAddress[]> {
   const host = bareHost(url.hostname);
   const port = Number(url.port || (url.protocol === 'https:' ? 443 : 80));
   const name = formatAddress({ host, port });

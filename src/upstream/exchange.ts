@@ -1,11 +1,11 @@
 import { asRefusal, GRPC_CODES, messageOf, Refusal } from '../core/refusal.ts';
-import type { Credential } from './credential.ts';
-import { brokeOff, rejectedGateway, unreachable } from './faults.ts';
-import type { Fleet } from './fleet.ts';
+import type { UpstreamCredential } from './credential.ts';
+import { brokeOff, rejectedGateway, unreachable } from './errors.ts';
 import { VIA } from './headers.ts';
 import type { Instance } from './instance.ts';
+import type { UpstreamPool } from './pool.ts';
 import type { UpstreamSettings } from './settings.ts';
-import type { ReplyHeaders, Wire, WireListener } from './wire.ts';
+import type { ReplyHeaders, TransportListener, TransportStream } from './transport.ts';
 
 export interface UpstreamRequest {
   readonly method: string;
@@ -29,7 +29,7 @@ export interface ReplyHandler {
   onError(refusal: Refusal): void;
 }
 
-export interface Forwarding {
+export interface UpstreamCall {
   /** The same on every replica. A retry changes it, so it is final only once `sent`. */
   readonly instance: string;
   /** Whether the agent may have seen any of the call. */
@@ -41,10 +41,10 @@ export interface Forwarding {
 }
 
 /** What all calls to one set of instances share. */
-export interface Route {
+export interface UpstreamTarget {
   readonly settings: UpstreamSettings;
-  readonly fleet: Fleet;
-  readonly credential: Credential;
+  readonly fleet: UpstreamPool;
+  readonly credential: UpstreamCredential;
   /** Frees a call's place under `agentInFlight`. */
   readonly release: () => void;
 }
@@ -52,15 +52,15 @@ export interface Route {
 const UNAUTHENTICATED = String(GRPC_CODES.UNAUTHENTICATED);
 
 /** One call to an agent, from its first attempt to the last word to its handler. */
-export class Exchange implements Forwarding, WireListener {
+export class Exchange implements UpstreamCall, TransportListener {
   sent = false;
-  readonly #route: Route;
+  readonly #route: UpstreamTarget;
   readonly #grpc: boolean;
   #instance: Instance | undefined;
   #mayRetry = false;
   #request: UpstreamRequest | undefined;
   #handler: ReplyHandler | undefined;
-  #wire: Wire | undefined;
+  #wire: TransportStream | undefined;
   #answered = false;
   /** Nothing more will come from the agent, though the handler may not have heard all of it. */
   #settled = false;
@@ -69,7 +69,7 @@ export class Exchange implements Forwarding, WireListener {
   #held: (() => void)[] | undefined;
 
   /** Throws a refusal if it is known already that no instance can take the call. */
-  constructor(route: Route, request: UpstreamRequest, handler: ReplyHandler) {
+  constructor(route: UpstreamTarget, request: UpstreamRequest, handler: ReplyHandler) {
     this.#route = route;
     this.#request = request;
     this.#handler = handler;
@@ -99,12 +99,12 @@ export class Exchange implements Forwarding, WireListener {
     this.#hangUp();
   }
 
-  writing(): void {
+  onRequestStart(): void {
     this.sent = true;
     this.#request = undefined;
   }
 
-  answered(status: number, headers: ReplyHeaders): void {
+  onResponseStart(status: number, headers: ReplyHeaders): void {
     this.#answered = true;
     // Any caller can provoke a 500, so only the statuses that speak of the server itself count against it.
     if (status >= 502 && status <= 504) this.#instance?.failed(this.#grpc, `it answered ${status}`);
@@ -117,7 +117,7 @@ export class Exchange implements Forwarding, WireListener {
     }
   }
 
-  received(chunk: Buffer): boolean {
+  onResponseData(chunk: Buffer): boolean {
     if (this.#paused || this.#held !== undefined) {
       this.#hold(() => this.#tellData(chunk));
       return false;
@@ -126,14 +126,14 @@ export class Exchange implements Forwarding, WireListener {
     return true;
   }
 
-  ended(trailers: ReplyHeaders | undefined): void {
+  onResponseEnd(trailers: ReplyHeaders | undefined): void {
     this.#settle();
     if (trailers?.['grpc-status'] === UNAUTHENTICATED && this.#refuseAsOurs()) return;
     if (this.#paused || this.#held !== undefined) this.#hold(() => this.#tellEnd(trailers));
     else this.#tellEnd(trailers);
   }
 
-  broke(error: unknown): void {
+  onTransportError(error: unknown): void {
     const { settings, fleet } = this.#route;
     const failed = this.#instance;
     this.#wire = undefined;
@@ -145,7 +145,7 @@ export class Exchange implements Forwarding, WireListener {
     queueMicrotask(() => this.#attempt());
   }
 
-  unsendable(error: unknown): void {
+  onInvalidRequest(error: unknown): void {
     const message = 'the request has a header or path that cannot be forwarded';
     this.#fail(new Refusal('invalid_request', message, { detail: messageOf(error) }));
   }

@@ -1,7 +1,7 @@
 import type { Socket } from 'node:net';
 import { Readable } from 'node:stream';
 import { type buildConnector, Client, type Dispatcher, errors, util } from 'undici';
-import type { Outgoing, Wire, WireListener } from './wire.ts';
+import type { TransportListener, TransportRequest, TransportStream } from './transport.ts';
 
 const LARGE_BODY = 64 * 1024;
 
@@ -19,7 +19,7 @@ export class Http1Pool {
     readonly idleMs: number,
   ) {}
 
-  send(request: Outgoing, listener: WireListener): Wire {
+  send(request: TransportRequest, listener: TransportListener): TransportStream {
     const connection = this.#idle.pop() ?? new Connection(this);
     connection.send(request, listener);
     return connection;
@@ -42,7 +42,7 @@ export class Http1Pool {
 }
 
 /** undici keeps a request until its reply ends, which may take hours. From a stream, a body is gone once written. */
-function forgettable(request: Outgoing): Dispatcher.DispatchOptions {
+function forgettable(request: TransportRequest): Dispatcher.DispatchOptions {
   const { body, headers } = request;
   if (body === null || body.length <= LARGE_BODY) return request;
   // undici destroys it with whatever error the call's handler hears as well.
@@ -56,11 +56,11 @@ function forgettable(request: Outgoing): Dispatcher.DispatchOptions {
  * Carries one call at a time, and is itself the handler of each. It implements the interface that undici 7 speaks
  * inside; the newer one costs two wrappers and a parse of the trailers for every call.
  */
-class Connection implements Wire, Dispatcher.DispatchHandler {
+class Connection implements TransportStream, Dispatcher.DispatchHandler {
   readonly #pool: Http1Pool;
   readonly #client: Client;
   #socket: Socket | undefined;
-  #listener: WireListener | undefined;
+  #listener: TransportListener | undefined;
   #resume: (() => void) | undefined;
   #written = false;
   /** Bytes of the body still to come; NaN if the agent gave no length. */
@@ -88,7 +88,7 @@ class Connection implements Wire, Dispatcher.DispatchHandler {
     return this.#socket?.destroyed === false;
   }
 
-  send(request: Outgoing, listener: WireListener): void {
+  send(request: TransportRequest, listener: TransportListener): void {
     this.#listener = listener;
     this.#written = false;
     this.#client.dispatch(forgettable(request), this);
@@ -107,7 +107,7 @@ class Connection implements Wire, Dispatcher.DispatchHandler {
     // undici would write a request again after some kinds of close, and the agent may have acted on the first.
     if (this.#written) return abort(new Error('the connection closed before the reply'));
     this.#written = true;
-    this.#listener?.writing();
+    this.#listener?.onRequestStart();
   }
 
   onHeaders(status: number, raw: Buffer[], resume: () => void): boolean {
@@ -115,7 +115,7 @@ class Connection implements Wire, Dispatcher.DispatchHandler {
     const headers = util.parseHeaders(raw);
     this.#resume = resume;
     this.#remaining = Number(headers['content-length']);
-    this.#listener?.answered(status, headers);
+    this.#listener?.onResponseStart(status, headers);
     return true;
   }
 
@@ -123,7 +123,7 @@ class Connection implements Wire, Dispatcher.DispatchHandler {
     if (chunk.length === 0) return true;
     this.#remaining -= chunk.length;
     // Pausing on the last byte would turn the agent's later close of an idle connection into a broken reply.
-    return this.#listener?.received(chunk) !== false || this.#remaining === 0;
+    return this.#listener?.onResponseData(chunk) !== false || this.#remaining === 0;
   }
 
   onComplete(): void {
@@ -133,7 +133,7 @@ class Connection implements Wire, Dispatcher.DispatchHandler {
     const listener = this.#listener;
     if (listener === undefined) return;
     this.#listener = undefined;
-    listener.ended(undefined);
+    listener.onResponseEnd(undefined);
     this.#pool.giveBack(this);
   }
 
@@ -142,9 +142,9 @@ class Connection implements Wire, Dispatcher.DispatchHandler {
     if (listener === undefined) return;
     this.cancel();
     if (error instanceof errors.InvalidArgumentError || error instanceof errors.NotSupportedError) {
-      listener.unsendable(error);
+      listener.onInvalidRequest(error);
     } else {
-      listener.broke(error);
+      listener.onTransportError(error);
     }
   }
 }

@@ -1,7 +1,7 @@
 import { type ClientHttp2Session, type ClientHttp2Stream, connect, constants } from 'node:http2';
 import type { Socket } from 'node:net';
 import { groupHeaders } from './headers.ts';
-import type { Outgoing, ReplyHeaders, Wire, WireListener } from './wire.ts';
+import type { ReplyHeaders, TransportListener, TransportRequest, TransportStream } from './transport.ts';
 
 const MAX_STREAMS = 256;
 const SESSION_WINDOW = 16 * 2 ** 20;
@@ -32,7 +32,7 @@ export class Http2Pool {
     this.#options = options;
   }
 
-  send(request: Outgoing, listener: WireListener): Wire {
+  send(request: TransportRequest, listener: TransportListener): TransportStream {
     const call = new GrpcCall(listener);
     this.#place(call, request, performance.now() + this.#options.connectMs);
     return call;
@@ -43,7 +43,7 @@ export class Http2Pool {
     for (const { http2 } of this.#sessions) http2.close();
   }
 
-  #place(call: GrpcCall, request: Outgoing, deadline: number): void {
+  #place(call: GrpcCall, request: TransportRequest, deadline: number): void {
     if (call.over) return;
     for (const session of this.#sessions) {
       const { http2, streams } = session;
@@ -100,11 +100,11 @@ export class Http2Pool {
   }
 }
 
-class GrpcCall implements Wire {
-  #listener: WireListener | undefined;
+class GrpcCall implements TransportStream {
+  #listener: TransportListener | undefined;
   #stream: ClientHttp2Stream | undefined;
 
-  constructor(listener: WireListener) {
+  constructor(listener: TransportListener) {
     this.#listener = listener;
   }
 
@@ -112,18 +112,18 @@ class GrpcCall implements Wire {
     return this.#listener === undefined;
   }
 
-  start(session: ClientHttp2Session, { method, path, headers, body }: Outgoing, leave: () => void): void {
+  start(session: ClientHttp2Session, { method, path, headers, body }: TransportRequest, leave: () => void): void {
     const fields = Object.assign(groupHeaders(headers), { ':method': method, ':path': path, te: 'trailers' });
     try {
       this.#stream = session.request(fields, { endStream: false });
     } catch (error) {
       leave();
-      if (error instanceof TypeError) this.#finish()?.unsendable(error);
+      if (error instanceof TypeError) this.#finish()?.onInvalidRequest(error);
       else this.fail(error);
       return;
     }
     this.#listen(this.#stream.once('close', leave));
-    this.#listener?.writing();
+    this.#listener?.onRequestStart();
     this.#stream.end(body ?? undefined);
   }
 
@@ -141,7 +141,7 @@ class GrpcCall implements Wire {
   fail(error: unknown): void {
     const listener = this.#listener;
     this.cancel();
-    listener?.broke(error);
+    listener?.onTransportError(error);
   }
 
   #listen(stream: ClientHttp2Stream): void {
@@ -153,21 +153,21 @@ class GrpcCall implements Wire {
     };
     stream.on('response', ({ ':status': status = 0, ...headers }) => {
       complete = status !== 200 || headers['grpc-status'] !== undefined;
-      this.#listener?.answered(status, headers);
+      this.#listener?.onResponseStart(status, headers);
     });
     stream.on('trailers', (fields: ReplyHeaders) => {
       complete ||= fields['grpc-status'] !== undefined;
       trailers = fields;
     });
     stream.on('data', (chunk: Buffer) => {
-      if (this.#listener?.received(chunk) === false) stream.pause();
+      if (this.#listener?.onResponseData(chunk) === false) stream.pause();
     });
-    stream.on('end', () => (complete ? this.#finish()?.ended(trailers) : cutShort()));
+    stream.on('end', () => (complete ? this.#finish()?.onResponseEnd(trailers) : cutShort()));
     stream.on('error', (error) => this.fail(error));
     stream.on('close', cutShort);
   }
 
-  #finish(): WireListener | undefined {
+  #finish(): TransportListener | undefined {
     const listener = this.#listener;
     this.#listener = undefined;
     return listener;

@@ -6,12 +6,12 @@ import { formatAddress } from '../core/network.ts';
 import { messageOf } from '../core/refusal.ts';
 import { Circuit, type CircuitState } from './circuit.ts';
 import { dial } from './dial.ts';
-import type { Place } from './discovery.ts';
-import { unreachable } from './faults.ts';
+import type { InstanceAddress } from './discovery.ts';
+import { unreachable } from './errors.ts';
 import { Http1Pool } from './http1.ts';
 import { Http2Pool } from './http2.ts';
 import type { UpstreamSettings } from './settings.ts';
-import type { Outgoing, Wire, WireListener } from './wire.ts';
+import type { TransportListener, TransportRequest, TransportStream } from './transport.ts';
 
 /** How often an instance that is down is checked, so that it is used again promptly. */
 const RECHECK_MS = 250;
@@ -33,7 +33,7 @@ export class Instance {
   readonly id: string;
   readonly origin: string;
   /** Discovery replaces it, since the addresses behind one id may change. */
-  place: Place;
+  place: InstanceAddress;
   healthy = true;
   readonly #options: InstanceOptions;
   readonly #httpCircuit: Circuit;
@@ -45,7 +45,7 @@ export class Instance {
   #checking = false;
   #closed = false;
 
-  constructor(place: Place, options: InstanceOptions) {
+  constructor(place: InstanceAddress, options: InstanceOptions) {
     const { limits, timeouts } = options.settings;
     this.id = place.id;
     this.origin = place.url.origin;
@@ -73,7 +73,7 @@ export class Instance {
     return { id: this.id, healthy: this.healthy, circuit: state === 'closed' ? this.#grpcCircuit.state : state };
   }
 
-  send(request: Outgoing, grpcPort: number | undefined, listener: WireListener): Wire {
+  send(request: TransportRequest, grpcPort: number | undefined, listener: TransportListener): TransportStream {
     const pool = grpcPort === undefined ? this.#http1 : this.#grpcPool(grpcPort || this.place.port);
     return pool.send(request, listener);
   }

@@ -1,7 +1,7 @@
 import { hash } from 'node:crypto';
 import type { Config } from '../config/config.ts';
 import type { Problems } from '../config/problems.ts';
-import type { Limits, Timeouts } from '../config/schema/bounds.ts';
+import type { Limits, Timeouts } from '../config/schema/limits.ts';
 import type { UpstreamAuthConfig, UpstreamConfig } from '../config/schema/upstream.ts';
 import { type ClientTls, readAuthorities, readClientTls } from '../config/tls-files.ts';
 import type { Path } from '../core/json.ts';

@@ -4,20 +4,26 @@ import type { Problems } from '../config/problems.ts';
 import type { UpstreamConfig } from '../config/schema/upstream.ts';
 import { besideSystemRoots } from '../config/tls-files.ts';
 import type { Clock } from '../core/clock.ts';
-import { type Fetched, fetchSmall } from '../core/fetch.ts';
+import { type FetchResult, fetchSmall } from '../core/fetch.ts';
 import type { Log } from '../core/log.ts';
 import type { Resolver } from '../core/network.ts';
 import { Refusal } from '../core/refusal.ts';
-import { type Credential, credentialFor } from './credential.ts';
+import { credentialFor, type UpstreamCredential } from './credential.ts';
 import { systemResolver } from './discovery.ts';
-import { Exchange, type Forwarding, type ReplyHandler, type Route, type UpstreamRequest } from './exchange.ts';
-import { unreachable } from './faults.ts';
-import { Fleet } from './fleet.ts';
+import { unreachable } from './errors.ts';
+import {
+  Exchange,
+  type ReplyHandler,
+  type UpstreamCall,
+  type UpstreamRequest,
+  type UpstreamTarget,
+} from './exchange.ts';
 import { VIA } from './headers.ts';
 import type { InstanceStatus } from './instance.ts';
+import { UpstreamPool } from './pool.ts';
 import { compileSettings, type UpstreamSettings } from './settings.ts';
 
-export type { Forwarding, InstanceStatus, ReplyHandler, UpstreamRequest, UpstreamSettings };
+export type { InstanceStatus, ReplyHandler, UpstreamCall, UpstreamRequest, UpstreamSettings };
 
 export interface UpstreamOptions {
   readonly log: Log;
@@ -35,19 +41,19 @@ export class Upstream {
   readonly settings: UpstreamSettings;
   /** The path of the upstream's URL with no trailing slash, so empty at the root. */
   readonly basePath: string;
-  readonly #credential: Credential;
-  readonly #route: Route;
+  readonly #credential: UpstreamCredential;
+  readonly #route: UpstreamTarget;
   /** The same as `#route`, unless `grpc.upstream` names another place. */
-  readonly #grpcRoute: Route;
+  readonly #grpcRoute: UpstreamTarget;
   #inFlight = 0;
 
   constructor(settings: UpstreamSettings, { log, clock, resolver = systemResolver }: UpstreamOptions) {
     this.settings = settings;
     this.basePath = settings.basePath;
     this.#credential = credentialFor(settings, { log, clock });
-    const routeTo = (source: UpstreamConfig): Route => ({
+    const routeTo = (source: UpstreamConfig): UpstreamTarget => ({
       settings,
-      fleet: new Fleet(source, settings, { log, resolver }),
+      fleet: new UpstreamPool(source, settings, { log, resolver }),
       credential: this.#credential,
       release: () => {
         this.#inFlight--;
@@ -63,7 +69,7 @@ export class Upstream {
   }
 
   /** Throws a refusal if the call cannot even be tried. Whatever happens later goes to the handler. */
-  send(request: UpstreamRequest, handler: ReplyHandler): Forwarding {
+  send(request: UpstreamRequest, handler: ReplyHandler): UpstreamCall {
     const route = request.grpcPort === undefined ? this.#route : this.#grpcRoute;
     const ownPort = route !== this.#route;
     this.#requireRoom();
@@ -94,7 +100,7 @@ export class Upstream {
   }
 
   /** A small GET, outside circuits and caps. Credentials go only to the upstream itself and to the `card:` URL. */
-  async fetch(urlOrPath: string, headers: Readonly<Record<string, string>> = {}): Promise<Fetched> {
+  async fetch(urlOrPath: string, headers: Readonly<Record<string, string>> = {}): Promise<FetchResult> {
     const { origins, cardUrl, tls, timeouts } = this.settings;
     const url = urlOrPath.startsWith('/') ? undefined : new URL(urlOrPath);
     const flat = Object.entries(headers).flatMap(([name, value]) => [name.toLowerCase(), value]);
@@ -126,7 +132,7 @@ export class Upstream {
     for (const fleet of this.#fleets()) fleet.close();
   }
 
-  #fleets(): Fleet[] {
+  #fleets(): UpstreamPool[] {
     return [...new Set([this.#route.fleet, this.#grpcRoute.fleet])];
   }
 
@@ -145,7 +151,7 @@ export class Upstream {
   }
 
   /** Always in the same order, so that a card does not flip back and forth during a rolling update. */
-  async #fetchFromInstance(path: string, headers: readonly string[], origin: string | undefined): Promise<Fetched> {
+  async #fetchFromInstance(path: string, headers: readonly string[], origin: string | undefined): Promise<FetchResult> {
     const { fleet } = this.#route;
     await Promise.all([fleet.ready, this.#credential.prepare()]);
     const candidates = fleet.instances.toSorted(

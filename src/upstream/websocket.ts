@@ -2,7 +2,7 @@ import { Agent, type ClientRequest, type IncomingMessage } from 'node:http';
 import type { Duplex } from 'node:stream';
 import { formatDuration } from '../core/clock.ts';
 import { Refusal } from '../core/refusal.ts';
-import { brokeOff, rejectedGateway } from './faults.ts';
+import { brokeOff, rejectedGateway } from './errors.ts';
 import { groupHeaders } from './headers.ts';
 import type { UpstreamSettings } from './settings.ts';
 import type { Upstream } from './upstream.ts';

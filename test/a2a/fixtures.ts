@@ -3,10 +3,10 @@ import { LABEL_KEYS } from '../../src/a2a/call.ts';
 import type { Endpoint } from '../../src/a2a/card.ts';
 import { LabelKeys } from '../../src/a2a/read-message.ts';
 import { readCall } from '../../src/a2a/read-request.ts';
-import type { Incoming, Wire } from '../../src/bindings/binding.ts';
-import { grpcWire } from '../../src/bindings/grpc.ts';
-import { JsonRpcWire } from '../../src/bindings/jsonrpc.ts';
-import { RestWire } from '../../src/bindings/rest.ts';
+import type { BindingRequest, ServerCodec } from '../../src/bindings/binding.ts';
+import { grpcServerCodec } from '../../src/bindings/grpc.ts';
+import { JsonRpcServerCodec } from '../../src/bindings/jsonrpc.ts';
+import { RestServerCodec } from '../../src/bindings/rest.ts';
 import { Refusal } from '../../src/core/refusal.ts';
 import { checkPath, checkQuery } from '../../src/gateway/http/request-check.ts';
 
@@ -19,24 +19,24 @@ const endpoints: Endpoint[] = [
 ];
 const labelKeys = new LabelKeys(LABEL_KEYS);
 
-function read(wire: Wire, given: Partial<Incoming>, body: string | Uint8Array) {
+function read(wire: ServerCodec, given: Partial<BindingRequest>, body: string | Uint8Array) {
   const usual = { method: 'POST', path: '', query: '', contentType: 'application/json', version: undefined };
   const offer = { endpoints, methods: new Map(), maxDepth: 64 };
   const decoded = wire.decode({ ...usual, ...given, body: Buffer.from(body) }, offer);
   return { decoded, call: readCall(decoded, { labelKeys, labels: [], maxReferences: 100 }) };
 }
 
-export const readJsonRpc = (body: string | Uint8Array) => read(new JsonRpcWire(), {}, body);
+export const readJsonRpc = (body: string | Uint8Array) => read(new JsonRpcServerCodec(), {}, body);
 
 export function readRest(method: string, target: string, body = '') {
   const [path = '', ...query] = target.split('?');
   checkPath(path);
   checkQuery(query.join('?'));
-  return read(new RestWire(path), { method, path, query: query.join('?') }, body);
+  return read(new RestServerCodec(path), { method, path, query: query.join('?') }, body);
 }
 
 export const readGrpc = (path: string, body: Uint8Array) =>
-  read(grpcWire, { path, contentType: 'application/grpc' }, body);
+  read(grpcServerCodec, { path, contentType: 'application/grpc' }, body);
 
 /** A JSON-RPC request around parameters that are given as text, since objects cannot hold what these tests send. */
 export const envelope = (method: string, params: string) =>

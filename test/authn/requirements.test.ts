@@ -1,5 +1,5 @@
 import { describe, expect, test } from 'vitest';
-import { compileAdmission } from '../../src/authn/admission.ts';
+import { compileAuthRequirements } from '../../src/authn/auth-requirements.ts';
 import { DAY } from '../../src/core/clock.ts';
 import { selfSigned } from '../support/pki.ts';
 import { bearer, bearing, compile, hashed, keyIn, mtls, oauth, peerOf, requestOf, rig } from './rig.ts';
@@ -145,7 +145,7 @@ describe('requirements', () => {
   test('name every place that must be stripped', async () => {
     const { config } = await compile({ trustedProxies: { addresses: '10.0.0.1', certificateHeader: 'Client-Cert' } });
     const skill = [[keyIn('query', 'K'), keyIn('cookie', 'C')]];
-    expect(compileAdmission(config, 'sales', [[keyIn('header', 'X-Token')]], [skill])).toMatchObject({
+    expect(compileAuthRequirements(config, 'sales', [[keyIn('header', 'X-Token')]], [skill])).toMatchObject({
       credentialHeaders: new Set(['authorization', 'x-api-key', 'x-token', 'client-cert', 'client-cert-chain']),
       credentialQuery: new Set(['K']),
       credentialCookies: new Set(['C']),

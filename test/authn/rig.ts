@@ -3,16 +3,16 @@ import { once } from 'node:events';
 import type { AddressInfo } from 'node:net';
 import { connect, createServer, type TLSSocket } from 'node:tls';
 import { onTestFinished } from 'vitest';
-import type { Demand, Requirements } from '../../src/a2a/card.ts';
-import { compileAdmission } from '../../src/authn/admission.ts';
+import type { SchemeRequirement, SecurityRequirements } from '../../src/a2a/card.ts';
+import { compileAuthRequirements } from '../../src/authn/auth-requirements.ts';
 import { Authenticator } from '../../src/authn/authenticator.ts';
 import { capturePeer, type Peer } from '../../src/authn/peer.ts';
 import { compileTrust } from '../../src/authn/trust.ts';
 import { DAY } from '../../src/core/clock.ts';
 import type { Refusal } from '../../src/core/refusal.ts';
-import { Issuer } from '../../src/issuer/issuer.ts';
+import { BuiltinIssuer } from '../../src/issuer/issuer.ts';
 import { SigningKeys } from '../../src/issuer/keys.ts';
-import type { Change } from '../../src/store/store.ts';
+import type { StoreWrite } from '../../src/store/store.ts';
 import { configFrom } from '../support/config.ts';
 import { Authority, type Issued } from '../support/pki.ts';
 
@@ -27,8 +27,8 @@ export const hashed = (secret: string, more = {}) => ({
 export const bearing = (token: string) => ({ authorization: `Bearer ${token}` });
 
 const demand =
-  (scheme: Demand['scheme']) =>
-  (...scopes: string[]): Demand => ({ name: scheme.kind, scheme, scopes });
+  (scheme: SchemeRequirement['scheme']) =>
+  (...scopes: string[]): SchemeRequirement => ({ name: scheme.kind, scheme, scopes });
 export const keyIn = (place: 'header' | 'query' | 'cookie', name: string) =>
   demand({ kind: 'apiKey', in: place, name })();
 export const oauth = demand({ kind: 'oauth2' });
@@ -40,7 +40,7 @@ export interface Sent {
   query?: string;
   peer?: Peer;
   agent?: string;
-  card?: Requirements;
+  card?: SecurityRequirements;
 }
 
 export function requestOf({ headers = {}, query = '', peer = { address: '192.0.2.1', chain: undefined } }: Sent) {
@@ -53,7 +53,7 @@ export function memoryRecords() {
     data,
     get: async (keys: readonly string[]) => keys.map((key) => data.get(key)),
     claim: async (key: string, value: string) => data.get(key) ?? data.set(key, value).get(key)!,
-    async apply(changes: readonly Change[]) {
+    async apply(changes: readonly StoreWrite[]) {
       for (const change of changes) {
         if (change.kind === 'put') data.set(change.key, change.value);
         if (change.kind === 'delete') data.delete(change.key);
@@ -72,7 +72,7 @@ export async function rig(settings: object, files: Record<string, unknown> = {},
   let offset = 0;
   const clock = () => Date.now() + offset;
   const keys = await SigningKeys.open(records, { clock, log: quiet, rotationMs: 30 * DAY });
-  const issuer = new Issuer(keys, { clock });
+  const issuer = new BuiltinIssuer(keys, { clock });
   const authenticator = new Authenticator({ clock, log: quiet, verifyOwnToken: issuer.verifyOwnToken });
   onTestFinished(async () => {
     keys.close();
@@ -88,7 +88,7 @@ export async function rig(settings: object, files: Record<string, unknown> = {},
     return config;
   }
   const config = await load(settings);
-  const admission = ({ agent = 'sales', card = [] }: Sent = {}) => compileAdmission(config, agent, card, []);
+  const admission = ({ agent = 'sales', card = [] }: Sent = {}) => compileAuthRequirements(config, agent, card, []);
   const admit = async (sent: Sent) => authenticator.authenticate(requestOf(sent), admission(sent));
 
   return {

@@ -1,13 +1,13 @@
 import fc from 'fast-check';
 import { expect, it } from 'vitest';
-import { SPELLINGS } from '../../src/a2a/operations.ts';
+import { WIRE_METHODS } from '../../src/a2a/operations.ts';
 import { parseCard } from '../../src/cards/parse.ts';
 import { publishCard } from '../../src/cards/publish.ts';
 import { envelope, field, framed, member, readGrpc, readJsonRpc, readRest, unlessRefused } from '../a2a/fixtures.ts';
 import { SCHEMES, setUp } from '../cards/fixtures.ts';
 
 const methodsOf = (binding: string) =>
-  fc.constantFrom(...SPELLINGS.filter((spelling) => spelling.binding === binding).map(({ method }) => method));
+  fc.constantFrom(...WIRE_METHODS.filter((spelling) => spelling.binding === binding).map(({ method }) => method));
 
 /** A few bytes overwritten, added or removed. */
 const damaged = (bytes: Buffer) =>
@@ -42,7 +42,7 @@ function fuzz<T>(inputs: fc.Arbitrary<T>, read: (input: T) => ReturnType<typeof 
   const outcomes = fc.sample(inputs, { seed: 7, numRuns: 2500 }).map((input) => {
     const { decoded, call } = unlessRefused(() => read(input)) ?? {};
     if (!decoded || !call) return 'refused';
-    const sites = [...call.webhooks, ...call.fileUrls, ...call.taskSites, ...(call.context ? [call.context] : [])];
+    const sites = [...call.webhooks, ...call.fileUrls, ...call.taskIdRefs, ...(call.context ? [call.context] : [])];
     const label = call.content ? [{ path: [...call.content.messagePath, 'metadata', 'skill'], value: 'echo' }] : [];
     const { path } = decoded.outgoing({ ...call.dialect, path: '/base' }, [...sites, ...label]);
     return path.startsWith('/') ? 'read' : path;

@@ -1,6 +1,6 @@
 import fc from 'fast-check';
 import { afterAll, expect, it } from 'vitest';
-import type { Requirements } from '../../src/a2a/card.ts';
+import type { SecurityRequirements } from '../../src/a2a/card.ts';
 import { parseCard } from '../../src/cards/parse.ts';
 import { bearing, hashed, peerOf, rig, type Sent } from '../authn/rig.ts';
 import { startIdp } from '../support/idp.ts';
@@ -58,7 +58,7 @@ it.each([
   const token = await idp.sign({ sub: 'client', client_id: 'client', scope: 'held' });
   const peer = await peerOf(certificate);
 
-  const accepts = (hand: Hand, card: Requirements) => {
+  const accepts = (hand: Hand, card: SecurityRequirements) => {
     const sent: Sent = {
       card,
       headers: {

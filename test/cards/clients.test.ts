@@ -23,8 +23,8 @@ const source = secured([{ oauth: ['read'] }, { key: [] }], {
 async function serveCard(card = source) {
   const calls: string[] = [];
   const { url } = await listen(async (request, response) => {
-    const shape = request.url?.endsWith('/v1/card') ? 'proto-0.3' : 'json';
-    const view = { issuers: [BUILTIN], legacy: request.url?.endsWith('/agent.json') ?? false, shape } as const;
+    const format = request.url?.endsWith('/v1/card') ? 'proto-0.3' : 'json';
+    const view = { issuers: [BUILTIN], legacy: request.url?.endsWith('/agent.json') ?? false, format } as const;
     const { json } = publish(card, { gateway: { publicUrl: url } }, view);
     response.setHeader('content-type', 'application/json');
     if (request.method === 'GET') return void response.end(JSON.stringify(json));

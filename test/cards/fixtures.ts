@@ -2,7 +2,7 @@ import { once } from 'node:events';
 import { createServer, type RequestListener } from 'node:http';
 import type { AddressInfo } from 'node:net';
 import { onTestFinished } from 'vitest';
-import type { Get } from '../../src/cards/fetch.ts';
+import type { HttpGet } from '../../src/cards/fetch.ts';
 import { parseCard } from '../../src/cards/parse.ts';
 import { type CardView, publishCard } from '../../src/cards/publish.ts';
 import { configFrom } from '../support/config.ts';
@@ -61,7 +61,7 @@ export async function listen(handler: RequestListener) {
   await once(server, 'listening');
   onTestFinished(() => server.close().closeAllConnections());
   const url = `http://127.0.0.1:${(server.address() as AddressInfo).port}`;
-  const get: Get = async (path, headers) => {
+  const get: HttpGet = async (path, headers) => {
     const response = await fetch(new URL(path, url), { headers, redirect: 'manual' });
     return { status: response.status, body: Buffer.from(await response.arrayBuffer()) };
   };

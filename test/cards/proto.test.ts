@@ -41,7 +41,7 @@ it('writes and reads a 1.0 card as the SDK does', () => {
 
 it('writes and reads a 0.3 card as the SDK does', () => {
   const { responseSerialize, responseDeserialize } = A2AService03.getAgentCard;
-  const { json } = publish(source, setup, { issuers: [BUILTIN], shape: 'proto-0.3' });
+  const { json } = publish(source, setup, { issuers: [BUILTIN], format: 'proto-0.3' });
   const received = responseDeserialize(Buffer.from(encodeCard(json, '0.3')));
   expect(received).toMatchObject({
     url: `${PUBLIC}/`,

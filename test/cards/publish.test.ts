@@ -1,6 +1,6 @@
 import { describe, expect, it } from 'vitest';
 import { parseCard } from '../../src/cards/parse.ts';
-import { shapeFor } from '../../src/cards/publish.ts';
+import { cardFormatFor } from '../../src/cards/publish.ts';
 import { AGENT, BUILTIN, cardWith, interfaces, PUBLIC, publish, secured, setUp } from './fixtures.ts';
 
 const CORP = { name: 'corp', tokenUrl: 'https://idp.example/token' };
@@ -179,7 +179,7 @@ describe('security', () => {
     ['node', { list: ['read'] }],
     ['Go-http-client/2.0', ['read']],
   ])('writes scopes as %s reads them', (userAgent, oauth) => {
-    const { json } = publish(secured([{ oauth: ['read'] }]), {}, { shape: shapeFor(userAgent) });
+    const { json } = publish(secured([{ oauth: ['read'] }]), {}, { format: cardFormatFor(userAgent) });
     expect(json.securityRequirements).toEqual([{ schemes: { oauth } }]);
   });
 });

@@ -1,7 +1,7 @@
 import { once } from 'node:events';
 import { type AddressInfo, createServer } from 'node:net';
 import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
-import { get, probe, Silence } from '../../src/setup/doctor/probe.ts';
+import { get, ProbeTimeout, probe } from '../../src/setup/doctor/probe.ts';
 import { startAgent03 } from '../support/agents/v03.ts';
 import { callerWithKey, orgsOf } from '../support/callers.ts';
 import { type Gateway, runCli, startGateway } from '../support/gateway.ts';
@@ -112,8 +112,8 @@ test('a port that accepts and never answers is told from one that is closed', as
   onTestFinished(() => void silent.close());
   await once(silent, 'listening');
   const ask = (port: number) => probe(get(`http://127.0.0.1:${port}`), { deadline: 1000 });
-  expect(await ask((silent.address() as AddressInfo).port)).toBeInstanceOf(Silence);
-  expect(await ask(await freePort())).not.toBeInstanceOf(Silence);
+  expect(await ask((silent.address() as AddressInfo).port)).toBeInstanceOf(ProbeTimeout);
+  expect(await ask(await freePort())).not.toBeInstanceOf(ProbeTimeout);
 });
 
 test('doctor sends a message when asked to', async () => {

@@ -162,7 +162,12 @@ it('reads a heading with nothing under it as empty', () => {
   const config = load(gateway, { 'policies/a.yaml': 'rules:\nlimits:\n', 'policies/b.yaml': '# nothing yet\n' });
   expect(config).toMatchObject({
     rules: [],
-    orgs: { acme: { callers: { prod: { keys: [] } } }, idle: { callers: {} } },
+    registry: {
+      orgs: [
+        { name: 'acme', callers: [{ name: 'prod', keys: [] }] },
+        { name: 'idle', callers: [] },
+      ],
+    },
   });
 });
 

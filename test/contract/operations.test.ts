@@ -1,6 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
-import { OPERATIONS, type OperationName, SPELLINGS } from '../../src/a2a/operations.ts';
+import { OPERATIONS, type OperationName, WIRE_METHODS } from '../../src/a2a/operations.ts';
 import type { Agent } from '../support/agents/agent.ts';
 import { callerWithKey, orgsOf } from '../support/callers.ts';
 import { type Client, failureOf, nextOf } from '../support/clients/client.ts';
@@ -140,7 +140,7 @@ const SCENARIOS: Record<OperationName, Record<string, Scenario>> = {
 };
 
 test('every spelling of every operation has a dialect that tests it', () => {
-  const untested = SPELLINGS.filter(
+  const untested = WIRE_METHODS.filter(
     ({ binding, version, operation }) =>
       !DIALECTS.some(
         (dialect) =>

@@ -8,7 +8,7 @@ import { Agent, fetch } from 'undici';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { capturePeer } from '../../src/authn/peer.ts';
 import { DAY, MINUTE } from '../../src/core/clock.ts';
-import { Identities } from '../../src/issuer/identity.ts';
+import { IdentityTokens } from '../../src/issuer/identity.ts';
 import {
   AGENTS,
   bearing,
@@ -224,7 +224,7 @@ test('resource metadata is found wherever clients look for it', async () => {
 
 test('the identity token names the caller to one agent, is reused, and is no credential', async () => {
   const gateway = await rig(settings());
-  const identities = new Identities(gateway.keys, gateway.clock);
+  const identities = new IdentityTokens(gateway.keys, gateway.clock);
   const peer = await peerOf(certificate);
   const principal = await gateway.admit({ peer });
   const tokenFor = (skill?: string) => identities.tokenFor(PUBLIC_URL, principal, 'sales', skill);

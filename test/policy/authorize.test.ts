@@ -1,6 +1,6 @@
 import { describe, expect, it } from 'vitest';
 import type { Action } from '../../src/a2a/operations.ts';
-import { authorize, reachOf, requireAnyGrant, usableSkills } from '../../src/policy/authorize.ts';
+import { authorize, requireAnyGrant, taskScopeOf, usableSkills } from '../../src/policy/authorize.ts';
 import type { Policy } from '../../src/policy/compile.ts';
 import { callTo, policyOf, refusalOf, refusedSend, SKILLS, send, skill, subjectOf } from './fixture.ts';
 
@@ -8,7 +8,7 @@ const declared = { enforce: 'declared' };
 const anyGrant = (policy: Policy, action: Action, caller = 'acme/prod', agent = 'sales') =>
   refusalOf(() => requireAnyGrant(policy, subjectOf(policy, { caller }), agent, action));
 const reach = (policy: Policy, taskSkill: string | undefined, skills = SKILLS) =>
-  reachOf(policy, subjectOf(policy), 'sales', 'read', taskSkill, skills);
+  taskScopeOf(policy, subjectOf(policy), 'sales', 'read', taskSkill, skills);
 
 describe('rules', () => {
   it('allow nothing by default, and say which rule to add', async () => {

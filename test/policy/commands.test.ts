@@ -1,7 +1,7 @@
 import { join } from 'node:path';
 import { describe, expect, it } from 'vitest';
-import { run as explain } from '../../src/cli/explain.ts';
-import { run as policyTest } from '../../src/cli/policy-test.ts';
+import { explainCommand as explain } from '../../src/cli/explain.ts';
+import { policyTestCommand as policyTest } from '../../src/cli/policy-test.ts';
 import { folderWith } from '../support/config.ts';
 
 const EXAMPLES = join(import.meta.dirname, '../../policies/examples');

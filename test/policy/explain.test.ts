@@ -1,10 +1,10 @@
 import { expect, it } from 'vitest';
 import type { Policy } from '../../src/policy/compile.ts';
-import { explain, formatExplanation, type Query } from '../../src/policy/explain.ts';
+import { type ExplainQuery, explain, formatExplanation } from '../../src/policy/explain.ts';
 import { NOON, policyOf, SKILLS, skill } from './fixture.ts';
 
 const declared = { enforce: 'declared' };
-const ask = (policy: Policy, query: Partial<Query> = {}, skills = SKILLS) =>
+const ask = (policy: Policy, query: Partial<ExplainQuery> = {}, skills = SKILLS) =>
   explain(policy, new Map([['sales', skills]]), {
     caller: 'acme/prod',
     agent: 'sales',

@@ -2,10 +2,10 @@ import type { Part } from '../../src/a2a/call.ts';
 import type { Skill } from '../../src/a2a/card.ts';
 import { OPERATIONS, type OperationName } from '../../src/a2a/operations.ts';
 import { Refusal } from '../../src/core/refusal.ts';
-import { authorize, type Request } from '../../src/policy/authorize.ts';
+import { type AuthorizationRequest, authorize } from '../../src/policy/authorize.ts';
 import { compilePolicy, type Policy } from '../../src/policy/compile.ts';
-import { imagineSubject, type Scenario } from '../../src/policy/offline.ts';
-import type { CallFacts } from '../../src/policy/send.ts';
+import { offlineSubject, type Scenario } from '../../src/policy/offline.ts';
+import type { PolicyCall } from '../../src/policy/send.ts';
 import { configFrom } from '../support/config.ts';
 
 export const skill = (id: string, ...scopes: string[]): Skill => ({
@@ -46,12 +46,12 @@ export async function policyOf(...args: Parameters<typeof compiled>) {
 }
 
 export const subjectOf = (policy: Policy, scenario: Partial<Scenario> = {}) =>
-  imagineSubject(policy.config, { caller: 'acme/prod', time: NOON, ...scenario });
+  offlineSubject(policy.config, { caller: 'acme/prod', time: NOON, ...scenario });
 
 export const text = (value: string): Part => ({ kind: 'text', text: value, extras: [] });
 export const data = (value: unknown): Part => ({ kind: 'data', data: value, extras: [] });
 
-export function callTo(name: OperationName, rest: Partial<CallFacts> = {}): CallFacts {
+export function callTo(name: OperationName, rest: Partial<PolicyCall> = {}): PolicyCall {
   return {
     operation: OPERATIONS.find((operation) => operation.name === name)!,
     continuesForCertain: true,
@@ -62,7 +62,7 @@ export function callTo(name: OperationName, rest: Partial<CallFacts> = {}): Call
   };
 }
 
-export interface Sending extends Partial<CallFacts>, Partial<Pick<Request, 'agent' | 'skills' | 'task'>> {
+export interface Sending extends Partial<PolicyCall>, Partial<Pick<AuthorizationRequest, 'agent' | 'skills' | 'task'>> {
   parts?: Part[];
   metadata?: Record<string, unknown>;
   extras?: string[];
@@ -72,7 +72,10 @@ export interface Sending extends Partial<CallFacts>, Partial<Pick<Request, 'agen
 export function send(policy: Policy, sending: Sending = {}) {
   const { parts = [text('hello')], metadata = {}, extras = [], agent = 'sales', skills = SKILLS, ...rest } = sending;
   const { as, task, ...fields } = rest;
-  const call = callTo('SendMessage', { content: { parts, metadata: [metadata], extras, messagePath: [] }, ...fields });
+  const call = callTo('SendMessage', {
+    content: { parts, metadata: [metadata], unknownFields: extras, messagePath: [] },
+    ...fields,
+  });
   return authorize(policy, subjectOf(policy, as), { agent, skills, action: 'send', call, task });
 }
 

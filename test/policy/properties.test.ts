@@ -4,7 +4,7 @@ import { ACTIONS } from '../../src/a2a/operations.ts';
 import { Problems } from '../../src/config/problems.ts';
 import { policySchema } from '../../src/config/schema/policy.ts';
 import { Refusal } from '../../src/core/refusal.ts';
-import { reachOf } from '../../src/policy/authorize.ts';
+import { taskScopeOf } from '../../src/policy/authorize.ts';
 import { compilePolicy, type Policy } from '../../src/policy/compile.ts';
 import { decide, decideAnySkill } from '../../src/policy/decide.ts';
 import { explain } from '../../src/policy/explain.ts';
@@ -80,7 +80,9 @@ async function withRules(rules: object[]) {
 }
 
 const reaches = (policy: Policy) =>
-  questions.map(({ as, agent, action, skill }) => reachOf(policy, subjectOf(policy, as), agent, action, skill, SKILLS));
+  questions.map(({ as, agent, action, skill }) =>
+    taskScopeOf(policy, subjectOf(policy, as), agent, action, skill, SKILLS),
+  );
 
 function outcome(policy: Policy, sending: Parameters<typeof send>[1]) {
   try {

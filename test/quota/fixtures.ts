@@ -3,8 +3,8 @@ import { orgOf } from '../../src/core/caller.ts';
 import type { Refusal } from '../../src/core/refusal.ts';
 import { compileLimits } from '../../src/quota/limits.ts';
 import { Quotas } from '../../src/quota/quotas.ts';
-import type { Demand, Ticket } from '../../src/quota/ticket.ts';
-import type { Change } from '../../src/store/store.ts';
+import type { QuotaRequest, Reservation } from '../../src/quota/reservation.ts';
+import type { StoreWrite } from '../../src/store/store.ts';
 import { storeFrom } from '../store/fixtures.ts';
 import { configFrom } from '../support/config.ts';
 
@@ -26,7 +26,7 @@ export function caller(id: string) {
   return { id, org: orgOf(id), external: false };
 }
 
-type Call = Partial<Demand> & { from?: string };
+type Call = Partial<QuotaRequest> & { from?: string };
 
 /** Quotas over a real embedded store, on a clock that moves only through `time.now`. */
 export async function quotasWith(limits: object[], settings: object = {}) {
@@ -44,7 +44,7 @@ export async function quotasWith(limits: object[], settings: object = {}) {
 
   let calls = 0;
   const admit = async ({ from = 'acme/prod', ...demand }: Call = {}) =>
-    quotas.admit({
+    quotas.reserve({
       id: `call-${++calls}`,
       caller: caller(from),
       agent: 'sales',
@@ -56,15 +56,15 @@ export async function quotasWith(limits: object[], settings: object = {}) {
       hasEnded: async () => false,
       ...demand,
     });
-  const apply = async <T>(act: (changes: Change[]) => T) => {
-    const changes: Change[] = [];
+  const apply = async <T>(act: (changes: StoreWrite[]) => T) => {
+    const changes: StoreWrite[] = [];
     const result = await act(changes);
     await store.apply(changes);
     return result;
   };
-  const close = (ticket: Ticket, reachedAgent = true) => apply((changes) => ticket.close(changes, reachedAgent));
+  const close = (ticket: Reservation, reachedAgent = true) => apply((changes) => ticket.release(changes, reachedAgent));
   /** A whole call. Returns `ok`, or the refusal's reason. */
-  const call = async (demand?: Call, during?: (ticket: Ticket, changes: Change[]) => unknown) => {
+  const call = async (demand?: Call, during?: (ticket: Reservation, changes: StoreWrite[]) => unknown) => {
     const ticket = await admit(demand).catch((refusal: Refusal) => refusal.reason);
     if (typeof ticket === 'string') return ticket;
     await apply((changes) => during?.(ticket, changes));

@@ -2,8 +2,8 @@ import fc from 'fast-check';
 import { describe, expect, it, onTestFinished, vi } from 'vitest';
 import type { TaskState } from '../../src/a2a/call.ts';
 import { HOUR, MINUTE, SECOND } from '../../src/core/clock.ts';
-import type { Ticket } from '../../src/quota/ticket.ts';
-import { type Change, storeUnavailable } from '../../src/store/store.ts';
+import type { Reservation } from '../../src/quota/reservation.ts';
+import { type StoreWrite, storeUnavailable } from '../../src/store/store.ts';
 import { caller, compile, quotasWith } from './fixtures.ts';
 
 const OVER = 'quota_exceeded';
@@ -11,13 +11,13 @@ const read = { message: false };
 
 const shows =
   (id: string, state: TaskState | undefined, owner = 'acme/prod') =>
-  (ticket: Ticket, changes: Change[]) =>
-    ticket.sawTask(changes, { id, state, owner, skill: undefined });
+  (ticket: Reservation, changes: StoreWrite[]) =>
+    ticket.observeTask(changes, { id, state, owner, skill: undefined });
 
 const spends =
   (tokens: number, estimated = false, taskId?: string, state: TaskState = 'input-required') =>
-  (ticket: Ticket, changes: Change[]) =>
-    ticket.tokens?.saw(changes, {
+  (ticket: Reservation, changes: StoreWrite[]) =>
+    ticket.tokens?.observe(changes, {
       kind: 'status',
       taskId,
       state,
@@ -231,12 +231,12 @@ describe('running tasks', () => {
   it('does not write for every event of a stream', async () => {
     const { admit, store, quotas } = await quotasWith([{ runningTasks: 1, tokens: '1000/day' }]);
     const ticket = await admit({ stream: true });
-    const changes: Change[] = [];
+    const changes: StoreWrite[] = [];
     for (let event = 0; event < 100; event++) {
       shows('t1', 'working')(ticket, changes);
       expect(spends(1, true, 't1', 'working')(ticket, changes)).toBeUndefined();
     }
-    ticket.close(changes, true);
+    ticket.release(changes, true);
     expect(changes).toMatchObject([{ kind: 'free' }, { kind: 'hold' }, { amount: 1 }, { kind: 'put' }]);
     await store.apply(changes);
     await quotas.close();

@@ -1,20 +1,20 @@
 import { expect, it } from 'vitest';
-import { type Frame, TokenCounter, tokensOf } from '../../src/quota/tokens.ts';
+import { TokenCounter, tokensOf, type UsageEvent } from '../../src/quota/tokens.ts';
 
 const adk = (totalTokenCount: unknown, more = {}) => ({ adk_usage_metadata: { totalTokenCount }, ...more });
-const frame = (kind: Frame['kind'], textLength: number, ...metadata: Frame['metadata']) => ({
+const frame = (kind: UsageEvent['kind'], textLength: number, ...metadata: UsageEvent['metadata']) => ({
   kind,
   textLength,
   metadata,
 });
 
-function count(frames: Frame[], path?: string[]) {
+function count(frames: UsageEvent[], path?: string[]) {
   const counter = new TokenCounter(path);
-  for (const each of frames) counter.saw(each);
+  for (const each of frames) counter.observe(each);
   return [tokensOf(40, counter.count), counter.count.reported === undefined ? 'estimated' : 'reported'];
 }
 
-it.each<[string, Frame[], number, string]>([
+it.each<[string, UsageEvent[], number, string]>([
   ['text, however it is split', Array(40).fill(frame('artifact', 1)), 20, 'estimated'],
   ['a task that repeats its events', [frame('artifact', 40), frame('task', 40)], 20, 'estimated'],
   ['a report after an estimate', [frame('artifact', 4000), frame('status', 0, adk(7))], 7, 'reported'],

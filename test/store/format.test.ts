@@ -2,13 +2,13 @@ import { generateKeyPairSync, randomBytes } from 'node:crypto';
 import { join } from 'node:path';
 import { ClassicLevel } from 'classic-level';
 import { describe, expect, it, onTestFinished } from 'vitest';
-import { CardKeeper } from '../../src/cards/keeper.ts';
+import { CardWatcher } from '../../src/cards/watcher.ts';
 import { DAY } from '../../src/core/clock.ts';
 import { SigningKeys } from '../../src/issuer/keys.ts';
 import { Quotas } from '../../src/quota/quotas.ts';
-import { Layout } from '../../src/store/redis/layout.ts';
+import { KeyLayout } from '../../src/store/redis/layout.ts';
 import { Cursors } from '../../src/tasks/cursor.ts';
-import { namespaced, Owners } from '../../src/tasks/owners.ts';
+import { namespaced, OwnerStore } from '../../src/tasks/owners.ts';
 import { unseal } from '../../src/tasks/sealing.ts';
 import { Webhooks } from '../../src/tasks/webhooks.ts';
 import { caller, compile } from '../quota/fixtures.ts';
@@ -83,7 +83,7 @@ describe.each([
   const open = async () => ({ ...(await storeFrom(await fill())), ...compile([plan]) });
 
   it.skipIf(!available)('gives the owners of tasks, contexts and files', async () => {
-    const owners = new Owners((await open()).store, clock, 'sales', DAY);
+    const owners = new OwnerStore((await open()).store, clock, 'sales', DAY);
     const context = namespaced(caller('acme/prod'), 'session-1');
     const [owner, instance, savedAt] = ['acme/prod', '10.0.0.5:9999', 1798761600000];
     const found = await owners.find([
@@ -125,7 +125,7 @@ describe.each([
     ]);
 
     const metadata = [{ adk_usage_metadata: { totalTokenCount: 95 } }];
-    const refusal = await quotas.sawTask('billing', {
+    const refusal = await quotas.observeTask('billing', {
       kind: 'task',
       taskId: 't2',
       state: 'working',
@@ -168,7 +168,7 @@ describe.each([
   it.skipIf(!available)('gives the accepted card, the signing key and the key of page tokens', async () => {
     const { store, log, config } = await open();
     const get = () => Promise.reject(new Error('the agent is down'));
-    const keeper = new CardKeeper('sales', { records: store, log, get, onChange: () => {}, count: () => {} });
+    const keeper = new CardWatcher('sales', { records: store, log, get, onChange: () => {}, count: () => {} });
     onTestFinished(() => keeper.close());
     await keeper.configure(config);
     expect(keeper.card?.version).toBe('3.1.4');
@@ -184,7 +184,7 @@ describe.each([
 });
 
 it('keeps records in the same slots of a cluster', () => {
-  const layout = new Layout('a2a:', true);
+  const layout = new KeyLayout('a2a:', true);
   // The published FNV-1a test vectors for these are e40c292c and bf9cf968.
   const keys = ['a', 'foobar'].map((key) => layout.record(layout.laneOf(key), key));
   expect(keys).toEqual(['a2a:{r14}r:a', 'a2a:{r11}r:foobar']);

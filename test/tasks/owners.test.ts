@@ -1,5 +1,5 @@
 import { expect, test, vi } from 'vitest';
-import { Owners } from '../../src/tasks/owners.ts';
+import { OwnerStore } from '../../src/tasks/owners.ts';
 import { storeFrom } from '../store/fixtures.ts';
 
 const DAY = 86_400_000;
@@ -9,7 +9,7 @@ async function ownersWithTask() {
   const time = { now: Date.now() };
   const clock = () => time.now;
   const { store } = await storeFrom({}, { clock });
-  const owners = new Owners(store, clock, 'sales', 30 * DAY);
+  const owners = new OwnerStore(store, clock, 'sales', 30 * DAY);
   const keys = [owners.key('task', '', 't1'), owners.key('context', '', 'c1')] as const;
   await store.apply([owners.put(keys[0], { owner, context: 'c1' }), owners.put(keys[1], { owner })]);
   return { time, store, owners, keys };

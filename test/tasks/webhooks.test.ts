@@ -1,7 +1,7 @@
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { DAY } from '../../src/core/clock.ts';
 import { openStore } from '../../src/store/open.ts';
-import type { Change } from '../../src/store/store.ts';
+import type { StoreWrite } from '../../src/store/store.ts';
 import { checkRelay, type Notification, Webhooks } from '../../src/tasks/webhooks.ts';
 import { configFrom } from '../support/config.ts';
 import { Authority } from '../support/pki.ts';
@@ -32,7 +32,7 @@ async function relayFor(...settings: Parameters<typeof configWith>) {
   webhooks.configure(config);
   onTestFinished(() => webhooks.close().then(() => store.close()));
 
-  const stored: Change[] = [];
+  const stored: StoreWrite[] = [];
   const hooks = { stillAllowed: vi.fn(() => true), restore: vi.fn(async (_: object, body: Buffer) => body) };
   const register = async (url: string, agent = 'sales', from = caller) => {
     const given = await webhooks.register(url, { caller: from, agent, skill: 'price' }, stored);
@@ -109,7 +109,7 @@ describe('registering', () => {
     const expired = `https://gateway.test/hooks/${'a'.repeat(32)}`;
     const others = 'https://hooks.test/hooks/own';
     expect(await webhooks.original([url, others, expired])).toEqual(['https://Hooks.test/marker', others, '']);
-    const [{ key, value }] = stored as [Change & { key: string; value: string }];
+    const [{ key, value }] = stored as [StoreWrite & { key: string; value: string }];
     expect(key + value + atob(value)).not.toMatch(new RegExp(`marker|${url.slice(-32)}`));
   });
 });

@@ -1,19 +1,19 @@
 import type { X509Certificate } from 'node:crypto';
 import type { Config } from '../../config/config.ts';
 import type { Problems } from '../../config/problems.ts';
-import type { OrgConfig } from '../../config/schema/orgs.ts';
+import type { OrgEntry } from '../../config/registry.ts';
 import { messageOf } from '../../core/refusal.ts';
-import type { Chain } from '../peer.ts';
+import type { CertificateChain } from '../peer.ts';
 import { readCertificates } from '../pem.ts';
 import type { Expiry } from '../trust.ts';
 import type { RevocationList } from './crl.ts';
-import { type Fields, readFields } from './fields.ts';
-import { faultIn, isSignedBy, type Link, signedPaths } from './path.ts';
+import { type CertificateFields, readCertificateFields } from './fields.ts';
+import { isIssuedBy, type PathElement, pathError, signedPaths } from './path.ts';
 
 /** A chain that an org's CA signed. The dates are left to be checked on each request. */
-export interface Vouched {
+export interface ValidatedChain {
   readonly path: readonly X509Certificate[];
-  readonly leaf: Fields;
+  readonly leaf: CertificateFields;
   /** When the first of the revocation lists that cover it goes out of date. */
   readonly listsExpire: number;
   /** Why it is no good in spite of the signatures. */
@@ -21,28 +21,28 @@ export interface Vouched {
 }
 
 /** One org's CA certificates and revocation lists. Loaded on demand, with the ASN.1 libraries it needs. */
-export class Authority {
+export class CertificateAuthority {
   readonly expiries: Expiry[] = [];
   /** Those that nothing else in the file signed. The rest are intermediates, held to the lists and limits above them. */
   readonly anchors: readonly X509Certificate[];
   readonly #lists = new Map<string, RevocationList[]>();
-  readonly #fields = new WeakMap<X509Certificate, Fields>();
+  readonly #fields = new WeakMap<X509Certificate, CertificateFields>();
 
   private constructor(
     readonly org: string,
     readonly certificates: readonly X509Certificate[],
   ) {
     this.anchors = certificates.filter(
-      (own) => !certificates.some((other) => other.subject !== own.subject && isSignedBy(own, other)),
+      (own) => !certificates.some((other) => other.subject !== own.subject && isIssuedBy(own, other)),
     );
     for (const { subject, validTo } of certificates) {
       this.expiries.push({ kind: 'ca', name: `${org}: ${subject.replaceAll('\n', ', ')}`, at: Date.parse(validTo) });
     }
   }
 
-  static async compile(config: Config, name: string, org: OrgConfig, problems: Problems): Promise<Authority> {
+  static async compile(config: Config, name: string, org: OrgEntry, problems: Problems): Promise<CertificateAuthority> {
     const setting = ['orgs', name, 'ca'];
-    const authority = new Authority(name, org.ca ? readCertificates(config, org.ca, setting, problems) : []);
+    const authority = new CertificateAuthority(name, org.ca ? readCertificates(config, org.ca, setting, problems) : []);
     if (authority.certificates.some(({ ca }) => !ca)) {
       const right = 'expected only CA certificates; to trust one self-signed certificate, pin its sha256 under `certs`';
       problems.add(config.at(...setting), `${org.ca} holds a certificate that is not a CA; ${right}`);
@@ -52,7 +52,7 @@ export class Authority {
   }
 
   /** Each way in which this org's CA signed the chain; usually one or none. */
-  vouch({ leaf, intermediates }: Chain): Vouched[] {
+  validate({ leaf, intermediates }: CertificateChain): ValidatedChain[] {
     const sent = intermediates.filter((one) => !this.certificates.some(({ raw }) => raw.equals(one.raw)));
     // The search uses each intermediate once, so a renewed one must come before the one it replaces.
     const pool = [...this.certificates.filter((own) => !this.anchors.includes(own)), ...sent].sort(
@@ -62,16 +62,16 @@ export class Authority {
       .flatMap((anchor) => [...signedPaths(leaf, [anchor], new Set(pool))])
       .map((path) => {
         const links = path.map((certificate) => this.#link(certificate));
-        return this.#judge(leaf, links, faultIn(links));
+        return this.#judge(leaf, links, pathError(links));
       });
   }
 
   /** A pinned certificate needs no signature, but its issuer can still revoke it. */
-  vouchPinned({ leaf }: Chain): Vouched {
+  validatePinned({ leaf }: CertificateChain): ValidatedChain {
     return this.#judge(leaf, [this.#link(leaf)], undefined);
   }
 
-  #judge(leaf: X509Certificate, links: readonly Link[], fault: string | undefined): Vouched {
+  #judge(leaf: X509Certificate, links: readonly PathElement[], fault: string | undefined): ValidatedChain {
     let listsExpire = Number.POSITIVE_INFINITY;
     let revoked: string | undefined;
     for (const [height, { fields }] of links.entries()) {
@@ -86,8 +86,8 @@ export class Authority {
     return { path, leaf: this.#link(leaf).fields, listsExpire, fault: revoked ?? fault };
   }
 
-  #link(certificate: X509Certificate): Link {
-    const fields = this.#fields.get(certificate) ?? readFields(certificate);
+  #link(certificate: X509Certificate): PathElement {
+    const fields = this.#fields.get(certificate) ?? readCertificateFields(certificate);
     this.#fields.set(certificate, fields);
     return { certificate, fields };
   }

@@ -2,9 +2,9 @@ import type { X509Certificate } from 'node:crypto';
 import { messageOf, quote, Refusal } from '../../core/refusal.ts';
 import { badCredential, type Registration, requireUnexpired } from '../credential.ts';
 import { growingCache } from '../growing-cache.ts';
-import type { Chain } from '../peer.ts';
-import type { Authority, Vouched } from './authority.ts';
-import type { Fields } from './fields.ts';
+import type { CertificateChain } from '../peer.ts';
+import type { CertificateAuthority, ValidatedChain } from './authority.ts';
+import type { CertificateFields } from './fields.ts';
 import { weakKeyIn } from './strength.ts';
 
 /** A recognised certificate. `expires` is the earliest end among its chain and its registration. */
@@ -29,7 +29,7 @@ export function certificateKey(org: string, { san, cn, sha256 }: CertificateEntr
   return `${org} ${san.includes('@') ? 'email' : 'dns'} ${san.toLowerCase()}`;
 }
 
-function keysOf(org: string, { commonNames, altNames }: Fields): string[] {
+function keysOf(org: string, { commonNames, altNames }: CertificateFields): string[] {
   return [
     ...commonNames.map((cn) => `${org} cn ${cn}`),
     ...altNames.flatMap(({ uniformResourceIdentifier: uri, rfc822Name: email, dNSName: dns }) => {
@@ -41,13 +41,13 @@ function keysOf(org: string, { commonNames, altNames }: Fields): string[] {
 }
 
 /** Finds the caller behind a client certificate. Signatures are checked once for each chain, dates every time. */
-export class Certificates {
-  readonly #bySubject = new Map<string, Authority[]>();
+export class CertificateVerifier {
+  readonly #bySubject = new Map<string, CertificateAuthority[]>();
   readonly #verdicts = growingCache<Recognised | Refusal>(20_000);
 
   constructor(
     private readonly registrations: ReadonlyMap<string, Registration>,
-    private readonly authorities: ReadonlyMap<string, Authority>,
+    private readonly authorities: ReadonlyMap<string, CertificateAuthority>,
   ) {
     for (const authority of authorities.values()) {
       for (const { subject } of authority.certificates) {
@@ -59,7 +59,7 @@ export class Certificates {
   }
 
   /** Throws a refusal, or returns the caller and how long this answer holds. */
-  verify(chain: Chain, now: number): Registration {
+  verify(chain: CertificateChain, now: number): Registration {
     const verdict = this.#verdicts.get(chain.id) ?? this.#judge(chain);
     this.#verdicts.set(chain.id, verdict);
     if (verdict instanceof Refusal) throw verdict;
@@ -78,7 +78,7 @@ export class Certificates {
     return { account, expires: Math.min(expires, listsExpire) };
   }
 
-  #judge(chain: Chain): Recognised | Refusal {
+  #judge(chain: CertificateChain): Recognised | Refusal {
     const refuse = (why: string, fix?: string, more = ''): Refusal => {
       const [subject, issuer] = [chain.leaf.subject, chain.leaf.issuer].map((name) => quote(textOf(name)));
       const detail = `${subject} from ${issuer}, sha256 ${chain.fingerprint}${more}`;
@@ -91,20 +91,22 @@ export class Certificates {
     }
   }
 
-  #pinned(chain: Chain, refuse: (why: string) => Refusal): Recognised | Refusal | undefined {
+  #pinned(chain: CertificateChain, refuse: (why: string) => Refusal): Recognised | Refusal | undefined {
     const pin = this.registrations.get(chain.fingerprint);
     if (!pin) return undefined;
     const weakKey = weakKeyIn(chain.leaf);
     if (weakKey) return refuse(`it has ${weakKey}`);
-    const vouched = this.authorities.get(pin.account.caller.org)?.vouchPinned(chain);
+    const vouched = this.authorities.get(pin.account.caller.org)?.validatePinned(chain);
     return vouched?.fault ? refuse(vouched.fault) : recognise(pin, [chain.leaf], vouched?.listsExpire);
   }
 
-  #named(chain: Chain, refuse: (why: string, fix?: string) => Refusal): Recognised | Refusal {
+  #named(chain: CertificateChain, refuse: (why: string, fix?: string) => Refusal): Recognised | Refusal {
     const issuers = [chain.leaf, ...chain.intermediates].map(({ issuer }) => foldName(issuer));
     const authorities = new Set(issuers.flatMap((issuer) => this.#bySubject.get(issuer) ?? []));
     const signed = [...authorities].flatMap((authority) =>
-      authority.vouch(chain).map((vouched): Vouched & { org: string } => ({ ...vouched, org: authority.org })),
+      authority
+        .validate(chain)
+        .map((vouched): ValidatedChain & { org: string } => ({ ...vouched, org: authority.org })),
     );
     const [first] = signed;
     if (!first) {

@@ -3,7 +3,7 @@ import { AsnConvert } from '@peculiar/asn1-schema';
 import * as asn from '@peculiar/asn1-x509';
 
 /** What path validation needs from a certificate and node:crypto does not show. */
-export interface Fields {
+export interface CertificateFields {
   /** Relative names, most general first, in a form fit for comparing. */
   readonly subject: readonly string[];
   readonly issuer: readonly string[];
@@ -44,7 +44,7 @@ const UNDERSTOOD = new Set([
 ]);
 
 /** Takes about a millisecond, so it is for certificates whose signatures have already been checked. */
-export function readFields(certificate: X509Certificate): Fields {
+export function readCertificateFields(certificate: X509Certificate): CertificateFields {
   const { tbsCertificate: body, signatureAlgorithm } = AsnConvert.parse(certificate.raw, asn.Certificate);
   const extensions = [...(body.extensions ?? [])];
   const extension = <T>(id: string, type: new () => T): T | undefined => {

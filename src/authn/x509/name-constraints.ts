@@ -1,7 +1,7 @@
 import { isIP } from 'node:net';
 import type { GeneralName, GeneralSubtrees, NameConstraints } from '@peculiar/asn1-x509';
 import { inRanges } from '../../core/network.ts';
-import { type Fields, relativeNames } from './fields.ts';
+import { type CertificateFields, relativeNames } from './fields.ts';
 
 /** A name or a subtree. Directory names are their relative names, each ending in a line break. */
 interface Name {
@@ -21,7 +21,11 @@ const WITHIN = new Map<string, (name: string, base: string) => boolean | undefin
 ]);
 
 /** Whether every name in a certificate is one that a CA above it may vouch for. */
-export function obeys(certificate: Fields, constraints: NameConstraints, isLeaf: boolean): boolean {
+export function meetsNameConstraints(
+  certificate: CertificateFields,
+  constraints: NameConstraints,
+  isLeaf: boolean,
+): boolean {
   return namesIn(certificate, isLeaf).every(({ form, value }) => {
     const verdicts = (subtrees: GeneralSubtrees | undefined): (boolean | undefined)[] =>
       [...(subtrees ?? [])].flatMap(({ base, minimum, maximum }) => {
@@ -36,7 +40,7 @@ export function obeys(certificate: Fields, constraints: NameConstraints, isLeaf:
 }
 
 /** A common name that looks like a host counts as one, since a caller may be registered by it. */
-function namesIn({ subject, altNames, commonNames, emailAddresses }: Fields, isLeaf: boolean): Name[] {
+function namesIn({ subject, altNames, commonNames, emailAddresses }: CertificateFields, isLeaf: boolean): Name[] {
   const hosts = isLeaf ? commonNames.filter((name) => HOST_NAME.test(name)) : [];
   return [
     ...(subject.length > 0 ? [directory(subject)] : []),

@@ -1,18 +1,18 @@
 import type { X509Certificate } from 'node:crypto';
-import type { Fields } from './fields.ts';
-import { obeys } from './name-constraints.ts';
-import { keepsPolicy } from './policies.ts';
+import type { CertificateFields } from './fields.ts';
+import { meetsNameConstraints } from './name-constraints.ts';
+import { meetsPolicyConstraints } from './policies.ts';
 import { isStrongSignature, weakKeyIn } from './strength.ts';
 
-export interface Link {
+export interface PathElement {
   readonly certificate: X509Certificate;
-  readonly fields: Fields;
+  readonly fields: CertificateFields;
 }
 
 const CLIENT_AUTH = '1.3.6.1.5.5.7.3.2';
 
 /** OpenSSL's own checks: the CA flag, names, key identifiers, the issuer's key usage and the signature. */
-export function isSignedBy(certificate: X509Certificate, issuer: X509Certificate): boolean {
+export function isIssuedBy(certificate: X509Certificate, issuer: X509Certificate): boolean {
   return issuer.ca && Boolean(certificate.checkIssued(issuer)) && certificate.verify(issuer.publicKey);
 }
 
@@ -25,16 +25,16 @@ export function* signedPaths(
   above: readonly [X509Certificate, ...X509Certificate[]],
   pool: Set<X509Certificate>,
 ): Generator<X509Certificate[]> {
-  if (isSignedBy(leaf, above[0])) yield [leaf, ...above];
+  if (isIssuedBy(leaf, above[0])) yield [leaf, ...above];
   for (const candidate of pool) {
-    if (!isSignedBy(candidate, above[0])) continue;
+    if (!isIssuedBy(candidate, above[0])) continue;
     pool.delete(candidate);
     yield* signedPaths(leaf, [candidate, ...above], pool);
   }
 }
 
 /** What is wrong with a signed path, leaf first, apart from dates and revocation (RFC 5280 §6.1). */
-export function faultIn(path: readonly Link[]): string | undefined {
+export function pathError(path: readonly PathElement[]): string | undefined {
   for (const [height, { certificate, fields }] of path.entries()) {
     const who = height === 0 ? 'it' : 'a CA above it';
     // A CA's certificate for its own new key counts toward neither the length nor the name constraints.
@@ -54,7 +54,7 @@ export function faultIn(path: readonly Link[]): string | undefined {
     if (below.length - 1 > pathLength) {
       return 'its chain is longer than a CA above it allows';
     }
-    if (nameConstraints && !below.every((lower, at) => obeys(lower, nameConstraints, at === 0))) {
+    if (nameConstraints && !below.every((lower, at) => meetsNameConstraints(lower, nameConstraints, at === 0))) {
       return 'it has a name that a CA above it may not vouch for';
     }
   }
@@ -62,5 +62,5 @@ export function faultIn(path: readonly Link[]): string | undefined {
     .slice(0, -1)
     .map(({ fields }) => fields)
     .reverse();
-  return keepsPolicy(downward) ? undefined : 'it lacks a certificate policy that a CA above it requires';
+  return meetsPolicyConstraints(downward) ? undefined : 'it lacks a certificate policy that a CA above it requires';
 }

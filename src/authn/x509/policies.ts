@@ -1,5 +1,5 @@
 import type { PolicyMapping } from '@peculiar/asn1-x509';
-import type { Fields } from './fields.ts';
+import type { CertificateFields } from './fields.ts';
 
 const ANY_POLICY = '2.5.29.32.0';
 
@@ -7,7 +7,7 @@ const ANY_POLICY = '2.5.29.32.0';
  * Whether a path, given downward and without its anchor, keeps to one policy where a CA requires that (RFC 5280 §6.1).
  * The gateway accepts any policy, so of the policy tree it needs only the lowest level.
  */
-export function keepsPolicy(path: readonly Fields[]): boolean {
+export function meetsPolicyConstraints(path: readonly CertificateFields[]): boolean {
   let policies: ReadonlySet<string> = new Set([ANY_POLICY]);
   // How many more certificates may go without a policy, map policies, and assert any policy.
   let [optional, mapping, wildcard] = [path.length + 1, path.length + 1, path.length + 1];

@@ -88,3 +88,7 @@ export const agent = z.strictObject({
 
 export type AgentConfig = z.output<typeof agent>;
 export type RouteConfig = z.output<typeof route>;
+
+export function routeMatches({ path }: RouteConfig, requested: string): boolean {
+  return path.endsWith('*') ? requested.startsWith(path.slice(0, -1)) : requested === path;
+}

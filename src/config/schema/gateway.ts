@@ -1,6 +1,6 @@
 import { z } from 'zod';
 import { agent } from './agent.ts';
-import { limits, timeouts } from './bounds.ts';
+import { limits, timeouts } from './limits.ts';
 import { issuer, org } from './orgs.ts';
 import { redis } from './redis.ts';
 import { address, duration, file, headerName, headerValue, httpUrl, list, name, network, timeout } from './values.ts';

@@ -1,9 +1,9 @@
 import { z } from 'zod';
-import { file, httpUrl, instant, list, name, scope, sha256 } from './values.ts';
+import { file, httpUrl, instant, list, name, scope, sha256Hex } from './values.ts';
 
 const expires = instant.optional().describe('When this credential stops working. `caller rotate --overlap` sets it.');
 
-const hashed = z.strictObject({ sha256: sha256.describe('The SHA-256 of the secret, in hex.'), expires });
+const hashed = z.strictObject({ sha256: sha256Hex.describe('The SHA-256 of the secret, in hex.'), expires });
 
 const certificate = z
   .strictObject({
@@ -14,7 +14,7 @@ const certificate = z
       .optional()
       .describe("A URI, DNS or email name in a certificate from the org's CA."),
     cn: z.string().min(1).optional().describe("The common name of a certificate from the org's CA."),
-    sha256: sha256.optional().describe('The fingerprint of one certificate, which needs no CA.'),
+    sha256: sha256Hex.optional().describe('The fingerprint of one certificate, which needs no CA.'),
     expires,
   })
   .refine(

@@ -1,14 +1,14 @@
 import { isIP } from 'node:net';
 import { z } from 'zod';
 import { ACTIONS } from '../../a2a/operations.ts';
-import { reach, some } from './policy.ts';
+import { nonEmptyList, taskScope } from './policy.ts';
 import { instant, list, scope } from './values.ts';
 
 const allowed = z.strictObject({
-  agents: some(z.string()).describe('The agents on which this is allowed.'),
-  actions: some(z.enum(ACTIONS)).describe('The actions that are allowed.'),
-  skills: some(z.string()).optional().describe('Left out: every skill.'),
-  tasks: reach.default('own').describe('Whose tasks are reached, exactly.'),
+  agents: nonEmptyList(z.string()).describe('The agents on which this is allowed.'),
+  actions: nonEmptyList(z.enum(ACTIONS)).describe('The actions that are allowed.'),
+  skills: nonEmptyList(z.string()).optional().describe('Left out: every skill.'),
+  tasks: taskScope.default('own').describe('Whose tasks are reached, exactly.'),
 });
 
 const message = z

@@ -102,7 +102,7 @@ export const headerValue = z.string().regex(/^[ -~]+$/, 'expected one line of pr
 export const scope = z.string().regex(/^[!#-[\]-~]+$/, 'expected one scope, with no spaces or quotes');
 
 /** What stands here by mistake is often the secret itself, which must stay out of logs. */
-export const sha256 = parsed(
+export const sha256Hex = parsed(
   'a SHA-256 hash as 64 hex digits',
   (text) => {
     const hex = text.replaceAll(':', '').toLowerCase();

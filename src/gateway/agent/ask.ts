@@ -1,11 +1,11 @@
 import type { Operation } from '../../a2a/operations.ts';
-import type { Payload } from '../../bindings/binding.ts';
-import { CODECS, framingFor } from '../../bindings/codecs.ts';
+import type { DecodedResponse } from '../../bindings/binding.ts';
+import { CLIENT_CODECS, framingFor } from '../../bindings/codecs.ts';
 import type { Frame, Framing } from '../../bindings/framing.ts';
-import type { Forwarding, UpstreamRequest } from '../../upstream/upstream.ts';
-import type { ReplyHeaders } from '../../upstream/wire.ts';
+import type { ReplyHeaders } from '../../upstream/transport.ts';
+import type { UpstreamCall, UpstreamRequest } from '../../upstream/upstream.ts';
 import { badReply, cut, timedOut } from '../reply/faults.ts';
-import type { Destination } from './link.ts';
+import type { Destination } from './connection.ts';
 
 /** A whole reply that is for the gateway to read, and not to be relayed as it comes. */
 export interface Answer {
@@ -16,7 +16,7 @@ export interface Answer {
   readonly framing: Framing;
   /** Absent when a gRPC call fails. */
   readonly frame: Frame | undefined;
-  readonly payload: Payload | undefined;
+  readonly payload: DecodedResponse | undefined;
 }
 
 export interface Question {
@@ -32,7 +32,7 @@ export interface Question {
 
 /** Makes one call to an agent, and reads the whole reply. */
 export function ask({ agent, operation, to, request, timeoutMs, maxBytes, onSent }: Question): Promise<Answer> {
-  let forwarding: Forwarding | undefined;
+  let forwarding: UpstreamCall | undefined;
   let timer: NodeJS.Timeout | undefined;
   return new Promise<Answer>((resolve, reject) => {
     let head: Pick<Answer, 'status' | 'headers' | 'framing'> | undefined;
@@ -49,7 +49,9 @@ export function ask({ agent, operation, to, request, timeoutMs, maxBytes, onSent
     const finish = (trailers: ReplyHeaders | undefined): void => {
       if (!head) return;
       frame ??= head.framing.end()[0];
-      const payload = frame?.payload && CODECS[to.endpoint.binding].open(frame.payload, status, operation, to.endpoint);
+      const payload =
+        frame?.payload &&
+        CLIENT_CODECS[to.endpoint.binding].decodeResponse(frame.payload, status, operation, to.endpoint);
       const last = to.grpcPort === undefined ? undefined : (trailers ?? head.headers);
       resolve({ ...head, trailers: last, frame, payload: payload || undefined });
     };

@@ -1,14 +1,14 @@
 import { isTerminal } from '../../a2a/call.ts';
 import type { Endpoint } from '../../a2a/card.ts';
-import { spell } from '../../a2a/operations.ts';
-import { type Report, readReport } from '../../a2a/read-reply.ts';
+import { wireMethod } from '../../a2a/operations.ts';
+import { readTaskEvent, type TaskEvent } from '../../a2a/read-reply.ts';
 import type { Principal } from '../../authn/principal.ts';
-import { CODECS } from '../../bindings/codecs.ts';
+import { CLIENT_CODECS } from '../../bindings/codecs.ts';
 import { orgOf } from '../../core/caller.ts';
 import { SECOND } from '../../core/clock.ts';
 import { isObject } from '../../core/json.ts';
 import { GRPC_CODES, REASONS } from '../../core/refusal.ts';
-import type { Owned } from '../../tasks/owners.ts';
+import type { OwnerRecord } from '../../tasks/owners.ts';
 import { addIdentity } from '../call/agent-request.ts';
 import type { Context } from '../context.ts';
 import type { Agent } from '../snapshot.ts';
@@ -19,7 +19,7 @@ const HAS_ENDED_MS = 2 * SECOND;
 
 interface Task {
   readonly id: string;
-  readonly owned: Owned;
+  readonly owned: OwnerRecord;
   readonly endpoint: Endpoint;
 }
 
@@ -33,7 +33,7 @@ export class Errands {
   /** Returns whether the agent says that the task has ended. */
   async cancel(task: Task, timeoutMs = this.context.snapshot.config.timeouts.reply): Promise<boolean> {
     const report = reportIn(await this.#call('CancelTask', task, timeoutMs));
-    if (report) await this.context.quotas.sawTask(this.agent.name, report);
+    if (report) await this.context.quotas.observeTask(this.agent.name, report);
     return isTerminal(report?.state);
   }
 
@@ -49,7 +49,7 @@ export class Errands {
     const answer = await this.#call('GetTask', task, HAS_ENDED_MS);
     const report = reportIn(answer);
     if (report) {
-      const overBudget = await this.context.quotas.sawTask(this.agent.name, report);
+      const overBudget = await this.context.quotas.observeTask(this.agent.name, report);
       return isTerminal(report.state) || (overBudget !== undefined && this.cancel(task, HAS_ENDED_MS));
     }
     const { status, trailers, payload } = answer;
@@ -63,17 +63,17 @@ export class Errands {
   #call(name: 'GetTask' | 'CancelTask', { id, owned, endpoint }: Task, timeoutMs: number): Promise<Answer> {
     const { link, name: agent } = this.agent;
     const to = link.destination(link.upstreamFor(owned.skill), endpoint);
-    const composed = CODECS[endpoint.binding].compose(name, to.endpoint, id);
+    const composed = CLIENT_CODECS[endpoint.binding].encodeTaskRequest(name, to.endpoint, id);
     const headers = addIdentity([...composed.headers], absent(owned.owner), this.agent, owned.skill, this.context);
     const request = { ...composed, headers, grpcPort: to.grpcPort, instance: owned.instance };
-    const { operation } = spell(name, endpoint);
+    const { operation } = wireMethod(name, endpoint);
     const maxBytes = this.context.snapshot.config.limits.replyBytes;
     return ask({ agent, operation, to, request, timeoutMs, maxBytes });
   }
 }
 
-function reportIn({ payload }: Answer): Report | undefined {
-  return payload && !payload.failed ? readReport(payload.result, payload.path) : undefined;
+function reportIn({ payload }: Answer): TaskEvent | undefined {
+  return payload && !payload.failed ? readTaskEvent(payload.result, payload.path) : undefined;
 }
 
 /** The owner of a task, who is not here to show a credential. */

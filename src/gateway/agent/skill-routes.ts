@@ -1,6 +1,6 @@
 import type { Endpoint } from '../../a2a/card.ts';
-import { fetchCard, type Get } from '../../cards/fetch.ts';
-import { parseAddress, withoutTrailingSlash } from '../../cards/places.ts';
+import { fetchCard, type HttpGet } from '../../cards/fetch.ts';
+import { parseAddress, withoutTrailingSlash } from '../../cards/urls.ts';
 import type { Config } from '../../config/config.ts';
 import { SECOND } from '../../core/clock.ts';
 import { Refusal } from '../../core/refusal.ts';
@@ -61,7 +61,7 @@ export class SkillRoutes {
     if (!whole) return [];
     let answered = false;
     // A card above the upstream's own path is that of something larger.
-    const get: Get = async (path, headers) => {
+    const get: HttpGet = async (path, headers) => {
       if (!isBelow(path, upstream.basePath)) return { status: 404, body: Buffer.alloc(0) };
       const reply = await upstream.fetch(path, headers);
       answered = reply.status < 500;

@@ -1,9 +1,13 @@
 import type { Call } from '../../a2a/call.ts';
 import { authorize } from '../../policy/authorize.ts';
-import { Holding } from '../../tasks/holding.ts';
+import { TaskOwnership } from '../../tasks/ownership.ts';
 import type { Passage } from './passage.ts';
 
-export async function resolveOwners({ agent, visitor, context }: Passage, holding: Holding, call: Call): Promise<void> {
+export async function resolveOwners(
+  { agent, visitor, context }: Passage,
+  holding: TaskOwnership,
+  call: Call,
+): Promise<void> {
   await holding.resolve(call, (action, skill) => visitor.reachOf(agent, action, skill, context.snapshot));
 }
 
@@ -11,7 +15,7 @@ export async function resolveOwners({ agent, visitor, context }: Passage, holdin
 export function authorizeCall(
   { inbound, agent, visitor, context }: Passage,
   call: Call,
-  holding: Holding,
+  holding: TaskOwnership,
 ): string | undefined {
   const request = {
     agent: agent.name,

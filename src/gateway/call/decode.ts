@@ -1,16 +1,20 @@
 import type { Call } from '../../a2a/call.ts';
 import type { Endpoint } from '../../a2a/card.ts';
-import { invalid } from '../../a2a/fields.ts';
+import { invalidParams } from '../../a2a/fields.ts';
 import type { Binding } from '../../a2a/operations.ts';
 import { readCall } from '../../a2a/read-request.ts';
-import type { Decoded } from '../../bindings/binding.ts';
+import type { DecodedRequest } from '../../bindings/binding.ts';
 import { quote } from '../../core/refusal.ts';
 import { SKILL_HEADER } from '../http/headers.ts';
 import type { Agent } from '../snapshot.ts';
 import { forwardedQuery } from './agent-request.ts';
 import type { Passage } from './passage.ts';
 
-export function decode({ inbound, agent }: Passage, path: string, body: Buffer): { decoded: Decoded; call: Call } {
+export function decode(
+  { inbound, agent }: Passage,
+  path: string,
+  body: Buffer,
+): { decoded: DecodedRequest; call: Call } {
   const { method, record, config } = inbound;
   const contentType = inbound.header('content-type') ?? '';
   const query = forwardedQuery(inbound, agent);
@@ -47,7 +51,7 @@ export function endpointFor({ endpoints, name }: Agent, binding: Binding, { dial
   const endpoint = endpoints.find((candidate) => isOffered(candidate) && (candidate.tenant ?? '') === tenant);
   if (endpoint) return endpoint;
   const tenants = endpoints.filter(isOffered).flatMap((candidate) => (candidate.tenant ? quote(candidate.tenant) : []));
-  throw invalid(
+  throw invalidParams(
     ['tenant'],
     `is ${tenant ? quote(tenant) : 'missing'}, but the card of ${name} gives ${tenants.join(' or ') || 'none'}`,
   );

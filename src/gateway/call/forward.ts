@@ -1,5 +1,5 @@
-import type { Ticket } from '../../quota/ticket.ts';
-import type { Change } from '../../store/store.ts';
+import type { Reservation } from '../../quota/reservation.ts';
+import type { StoreWrite } from '../../store/store.ts';
 import type { Context } from '../context.ts';
 import { CallInspector } from '../reply/call-inspector.ts';
 import { Relay } from '../reply/relay.ts';
@@ -17,7 +17,7 @@ export function forward(
   passage: Passage,
   admitted: Admitted,
   request: CheckedRequest,
-  urlRecords: readonly Change[] | undefined,
+  urlRecords: readonly StoreWrite[] | undefined,
 ): Promise<void> {
   const { inbound, context } = passage;
   const { call } = request;
@@ -32,7 +32,7 @@ async function send(
   { holding, skill, endpoint }: Admitted,
   forwarder: Forwarder,
   request: CheckedRequest,
-  urlRecords: readonly Change[] | undefined,
+  urlRecords: readonly StoreWrite[] | undefined,
 ): Promise<void> {
   // An agent may push at once, so the relay must know the webhook before the agent does.
   if (urlRecords?.length) await context.store.apply(urlRecords);
@@ -46,7 +46,7 @@ async function send(
 async function closeAfter(
   forwarding: Promise<void>,
   context: Context,
-  ticket: Ticket,
+  ticket: Reservation,
   forwarder: Forwarder,
 ): Promise<void> {
   try {

@@ -1,9 +1,10 @@
-import type { Content } from '../../a2a/call.ts';
+import type { MessageContent } from '../../a2a/call.ts';
 import type { Edit } from '../../a2a/document.ts';
-import type { ReportSites } from '../../a2a/read-reply.ts';
+import type { EventRefs } from '../../a2a/read-reply.ts';
 import { Refusal } from '../../core/refusal.ts';
-import type { Change } from '../../store/store.ts';
-import { type Owned, reaches, reachNeeded } from '../../tasks/owners.ts';
+import { scopeCovers } from '../../core/task-scope.ts';
+import type { StoreWrite } from '../../store/store.ts';
+import { type OwnerRecord, scopeNeeded } from '../../tasks/owners.ts';
 import type { Agent } from '../snapshot.ts';
 import type { Passage } from './passage.ts';
 
@@ -11,7 +12,7 @@ const mentionKey = ({ owners }: Agent, owner: string, mention: string): string =
   owners.key('mention', '', `${owner} ${mention}`);
 
 /** Records the agent's files that a message speaks of, so that having the agent repeat one does not make it one's own. */
-export function recordMentions({ inbound, agent }: Passage, content: Content, owner: string): Change[] {
+export function recordMentions({ inbound, agent }: Passage, content: MessageContent, owner: string): StoreWrite[] {
   const mentions = agent.files.mentionsIn(content);
   const most = inbound.config.limits.references;
   if (mentions.length > most) {
@@ -20,7 +21,12 @@ export function recordMentions({ inbound, agent }: Passage, content: Content, ow
   return mentions.map((mention) => agent.owners.put(mentionKey(agent, owner, mention), { owner }));
 }
 
-async function claimFile(agent: Agent, url: string, target: string, { owner, skill, instance }: Owned): Promise<void> {
+async function claimFile(
+  agent: Agent,
+  url: string,
+  target: string,
+  { owner, skill, instance }: OwnerRecord,
+): Promise<void> {
   const { files, owners } = agent;
   const keys = files.mentionsIn(url).map((mention) => mentionKey(agent, owner, mention));
   const mentions = await owners.find(keys);
@@ -33,8 +39,8 @@ async function claimFile(agent: Agent, url: string, target: string, { owner, ski
 /** Points the agent's file URLs at the gateway, once each file is recorded as belonging to its task's owner. */
 export async function publishFiles(
   agent: Agent,
-  sites: ReportSites['files'],
-  task: Owned | undefined,
+  sites: EventRefs['files'],
+  task: OwnerRecord | undefined,
 ): Promise<Edit[]> {
   const found = sites.flatMap((site) => {
     const file = agent.files.find(site.value);
@@ -55,11 +61,11 @@ export async function requireFile(
   { agent, visitor, context }: Passage,
   target: string,
   reason: 'unknown_route' | 'file_url_not_allowed',
-): Promise<Owned | undefined> {
+): Promise<OwnerRecord | undefined> {
   const key = agent.owners.key('file', '', target);
   const [owned] = await agent.owners.find([key]);
   const granted = visitor.reachOf(agent, 'read', owned?.skill, context.snapshot);
-  if (!reaches(granted, reachNeeded(visitor.caller, owned))) {
+  if (!scopeCovers(granted, scopeNeeded(visitor.caller, owned))) {
     throw new Refusal(reason, `${agent.name} has no such file`, {
       detail: owned ? `the file belongs to ${owned.owner}` : 'no task has returned this URL',
       fix: 'set `shared: true` on the route if every allowed caller may read all of it',

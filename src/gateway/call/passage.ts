@@ -1,8 +1,8 @@
 import type { Call } from '../../a2a/call.ts';
 import type { Endpoint } from '../../a2a/card.ts';
-import type { Decoded } from '../../bindings/binding.ts';
-import type { Ticket } from '../../quota/ticket.ts';
-import { Holding } from '../../tasks/holding.ts';
+import type { DecodedRequest } from '../../bindings/binding.ts';
+import type { Reservation } from '../../quota/reservation.ts';
+import { TaskOwnership } from '../../tasks/ownership.ts';
 import type { Context } from '../context.ts';
 import type { Inbound } from '../http/inbound.ts';
 import type { Agent } from '../snapshot.ts';
@@ -18,15 +18,15 @@ export interface Passage {
 
 /** What the caller sent, with the headers that the agent is to get. */
 export interface CheckedRequest {
-  readonly decoded: Decoded;
+  readonly decoded: DecodedRequest;
   readonly call: Call;
   readonly headers: readonly string[];
 }
 
 /** What the checks settled about a call that may go on. */
 export interface Admitted {
-  readonly holding: Holding;
+  readonly holding: TaskOwnership;
   readonly skill: string | undefined;
   readonly endpoint: Endpoint;
-  readonly ticket: Ticket;
+  readonly ticket: Reservation;
 }

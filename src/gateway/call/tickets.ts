@@ -1,16 +1,20 @@
 import type { Call } from '../../a2a/call.ts';
-import type { Demand, Ticket } from '../../quota/ticket.ts';
-import type { Change } from '../../store/store.ts';
-import { Holding } from '../../tasks/holding.ts';
+import type { QuotaRequest, Reservation } from '../../quota/reservation.ts';
+import type { StoreWrite } from '../../store/store.ts';
+import { TaskOwnership } from '../../tasks/ownership.ts';
 import { Errands } from '../agent/errands.ts';
 import type { Context } from '../context.ts';
 import type { Inbound } from '../http/inbound.ts';
 import type { Passage } from './passage.ts';
 
 /** What a call asks of the limits. */
-type Cost = Pick<Demand, 'skill' | 'message' | 'stream' | 'startsTask' | 'taskId'>;
+type Cost = Pick<QuotaRequest, 'skill' | 'message' | 'stream' | 'startsTask' | 'taskId'>;
 
-export function costOf({ operation, continuesForCertain }: Call, { task }: Holding, skill: string | undefined): Cost {
+export function costOf(
+  { operation, continuesForCertain }: Call,
+  { task }: TaskOwnership,
+  skill: string | undefined,
+): Cost {
   return {
     skill,
     message: operation.action === 'send',
@@ -20,14 +24,14 @@ export function costOf({ operation, continuesForCertain }: Call, { task }: Holdi
   };
 }
 
-export function reserve({ inbound, agent, visitor, context }: Passage, cost: Cost): Ticket | Promise<Ticket> {
+export function reserve({ inbound, agent, visitor, context }: Passage, cost: Cost): Reservation | Promise<Reservation> {
   const { skill, message, stream, startsTask, taskId } = cost;
   const hasEnded = async (id: string, name: string): Promise<boolean> => {
     const other = context.snapshot.agents.get(name);
     return other ? new Errands(other, context).hasEnded(id) : !context.snapshot.agents.has(name);
   };
   const { id } = inbound.record;
-  return context.quotas.admit({
+  return context.quotas.reserve({
     id,
     caller: visitor.caller,
     agent: agent.name,
@@ -41,13 +45,13 @@ export function reserve({ inbound, agent, visitor, context }: Passage, cost: Cos
 }
 
 /** Shows the caller where it stands with its limits, whatever the reply turns out to be. */
-export function showTicket({ reply, record }: Inbound, { headers, shadowed }: Ticket): void {
+export function showTicket({ reply, record }: Inbound, { headers, shadowed }: Reservation): void {
   for (const text of headers) reply.always.push(text);
   if (shadowed.length > 0) record.shadowed = [...record.shadowed, ...shadowed];
 }
 
-export function closeTicket({ store }: Context, ticket: Ticket, reachedAgent: boolean): Promise<void> | undefined {
-  const changes: Change[] = [];
-  ticket.close(changes, reachedAgent);
+export function closeTicket({ store }: Context, ticket: Reservation, reachedAgent: boolean): Promise<void> | undefined {
+  const changes: StoreWrite[] = [];
+  ticket.release(changes, reachedAgent);
   return changes.length > 0 ? store.apply(changes) : undefined;
 }

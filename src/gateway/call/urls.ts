@@ -1,7 +1,7 @@
 import type { Call } from '../../a2a/call.ts';
-import type { Change } from '../../store/store.ts';
+import type { StoreWrite } from '../../store/store.ts';
 import { checkFileUrls } from '../../tasks/addresses.ts';
-import { Holding } from '../../tasks/holding.ts';
+import { TaskOwnership } from '../../tasks/ownership.ts';
 import type { Agent } from '../snapshot.ts';
 import { recordMentions, requireFile } from './owned-files.ts';
 import type { Passage } from './passage.ts';
@@ -15,9 +15,9 @@ export function mayHoldUrls({ files }: Agent, { webhooks, fileUrls, content }: C
 export async function checkUrls(
   passage: Passage,
   call: Call,
-  holding: Holding,
+  holding: TaskOwnership,
   skill: string | undefined,
-): Promise<Change[]> {
+): Promise<StoreWrite[]> {
   const { agent, visitor, context } = passage;
   const foreign = [];
   for (const site of call.fileUrls) {
@@ -28,7 +28,7 @@ export async function checkUrls(
   }
   await checkFileUrls(foreign, agent.settings.fileHosts);
 
-  const changes: Change[] = [];
+  const changes: StoreWrite[] = [];
   const { caller } = visitor;
   const { task } = holding;
   const foreignTask = task && task.reach !== 'own' ? { reach: task.reach, owner: task.owned?.owner } : undefined;

@@ -1,13 +1,13 @@
-import type { Requirements } from '../../a2a/card.ts';
+import type { SecurityRequirements } from '../../a2a/card.ts';
 import type { Action } from '../../a2a/operations.ts';
-import type { Admission } from '../../authn/admission.ts';
+import type { AuthRequirements } from '../../authn/auth-requirements.ts';
 import type { Principal } from '../../authn/principal.ts';
-import type { Reach } from '../../config/schema/policy.ts';
 import { ANONYMOUS, type Caller } from '../../core/caller.ts';
 import type { JsonObject } from '../../core/json.ts';
 import { asRefusal, Refusal } from '../../core/refusal.ts';
-import { reachOf, requireAnyGrant, type Subject, usableSkills } from '../../policy/authorize.ts';
-import { reaches } from '../../tasks/owners.ts';
+import type { TaskScope } from '../../core/task-scope.ts';
+import { scopeCovers } from '../../core/task-scope.ts';
+import { requireAnyGrant, type Subject, taskScopeOf, usableSkills } from '../../policy/authorize.ts';
 import type { Context } from '../context.ts';
 import type { Inbound } from '../http/inbound.ts';
 import type { Agent, Snapshot } from '../snapshot.ts';
@@ -17,7 +17,7 @@ export interface Grounds {
   readonly action: Action;
   readonly skill: string | undefined;
   /** Left out where a grant on any skill will do. */
-  readonly reach: Reach | undefined;
+  readonly reach: TaskScope | undefined;
 }
 
 /** An authenticated caller during one call, as the policy sees it. */
@@ -36,7 +36,11 @@ export class Visitor implements Subject {
     this.claims = principal.claims;
   }
 
-  static identify(inbound: Inbound, admission: Admission, { authenticator }: Context): Visitor | Promise<Visitor> {
+  static identify(
+    inbound: Inbound,
+    admission: AuthRequirements,
+    { authenticator }: Context,
+  ): Visitor | Promise<Visitor> {
     const { record } = inbound;
     const welcome = (principal: Principal): Visitor => {
       record.caller = principal.caller.id;
@@ -52,7 +56,7 @@ export class Visitor implements Subject {
     return this.caller.id === ANONYMOUS.id;
   }
 
-  unmet(requirements: Requirements): Refusal | undefined {
+  unmet(requirements: SecurityRequirements): Refusal | undefined {
     return this.principal.unmet(requirements);
   }
 
@@ -71,8 +75,13 @@ export class Visitor implements Subject {
   }
 
   /** Whose work of this skill the rules let the caller act on. */
-  reachOf({ name, card }: Agent, action: Action, skill: string | undefined, { policy }: Snapshot): Reach | undefined {
-    return reachOf(policy, this, name, action, skill, card.skills);
+  reachOf(
+    { name, card }: Agent,
+    action: Action,
+    skill: string | undefined,
+    { policy }: Snapshot,
+  ): TaskScope | undefined {
+    return taskScopeOf(policy, this, name, action, skill, card.skills);
   }
 
   /** Why the caller would no longer be let in, under the config and the card as they are now. */
@@ -85,7 +94,7 @@ export class Visitor implements Subject {
       const lapsed = context.authenticator.recheck(this.principal) ?? this.unmet(agent.card.requirements);
       if (lapsed) return lapsed;
       requireAnyGrant(snapshot.policy, this, agentName, action);
-      if (!reach || reaches(this.reachOf(agent, action, skill, snapshot), reach)) return undefined;
+      if (!reach || scopeCovers(this.reachOf(agent, action, skill, snapshot), reach)) return undefined;
       return new Refusal('not_allowed', `${this.caller.id} is no longer allowed this call on ${agentName}`);
     } catch (error) {
       return asRefusal(error);

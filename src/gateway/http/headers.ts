@@ -1,12 +1,12 @@
 import type { IncomingHttpHeaders } from 'node:http';
-import type { Admission } from '../../authn/admission.ts';
+import type { AuthRequirements } from '../../authn/auth-requirements.ts';
 import { certificateHeaders } from '../../authn/proxies.ts';
 import type { Config } from '../../config/config.ts';
 import type { AgentConfig } from '../../config/schema/agent.ts';
 import { HOP_BY_HOP } from '../../core/http.ts';
 import { CHAIN_HEADERS } from '../../quota/chain.ts';
 import { groupHeaders } from '../../upstream/headers.ts';
-import type { ReplyHeaders } from '../../upstream/wire.ts';
+import type { ReplyHeaders } from '../../upstream/transport.ts';
 import { METHOD_OVERRIDES } from './request-check.ts';
 
 export const SKILL_HEADER = 'x-a2a-skill';
@@ -42,7 +42,7 @@ const CHECKED = new Set(['content-type', 'content-encoding', 'a2a-version', ...M
 /** Some servers read `_` in a header's name as `-`. */
 const dashed = (name: string): string => name.replaceAll('_', '-');
 
-export function withheldHeaders(config: Config, agent: AgentConfig, admission: Admission): Set<string> {
+export function withheldHeaders(config: Config, agent: AgentConfig, admission: AuthRequirements): Set<string> {
   const credentials = agent.upstreamAuth === 'passthrough' ? certificateHeaders(config) : admission.credentialHeaders;
   const dispatch = agent.skills.header?.toLowerCase() ?? [];
   return new Set([...NEVER_FORWARDED, ...credentials].concat(dispatch).map(dashed));

@@ -2,20 +2,20 @@ import { randomUUID } from 'node:crypto';
 import type { IncomingHttpHeaders, IncomingMessage, ServerResponse } from 'node:http';
 import type { Duplex } from 'node:stream';
 import type { Peer } from '../../authn/peer.ts';
-import type { AuthRequest } from '../../authn/presented.ts';
-import type { Wire } from '../../bindings/binding.ts';
-import { join } from '../../bindings/framing.ts';
-import { RestWire } from '../../bindings/rest.ts';
+import type { AuthRequest } from '../../authn/raw-credentials.ts';
+import type { ServerCodec } from '../../bindings/binding.ts';
+import { concat } from '../../bindings/framing.ts';
+import { RestServerCodec } from '../../bindings/rest.ts';
 import type { Config } from '../../config/config.ts';
 import { formatDuration } from '../../core/clock.ts';
 import { Refusal } from '../../core/refusal.ts';
 import { CallRecord } from '../../telemetry/record.ts';
 import { Outbound } from './outbound.ts';
 import { checkHeaders, checkPath, repeatedHeader } from './request-check.ts';
-import type { Running, Traffic } from './traffic.ts';
+import type { InFlightRequests, Running } from './traffic.ts';
 
 /** A request as a listener hands it over. HTTP/2 comes through Node's compatibility layer, with the same surface. */
-export interface Arrival {
+export interface IncomingRequest {
   readonly request: IncomingMessage;
   readonly response: ServerResponse;
   readonly peer: Peer;
@@ -38,7 +38,7 @@ export const ABANDONED = Symbol('abandoned');
 export type Abandoned = typeof ABANDONED;
 
 const NO_BODY = Buffer.alloc(0);
-const PLAIN = new RestWire();
+const PLAIN = new RestServerCodec();
 
 /** One request, from its arrival until its response has closed. */
 export class Inbound implements AuthRequest, Running {
@@ -51,7 +51,7 @@ export class Inbound implements AuthRequest, Running {
   readonly peer: Peer;
   readonly startedAt = performance.now();
   /** How refusals are worded; set once the binding is known. */
-  wire: Wire = PLAIN;
+  wire: ServerCodec = PLAIN;
   phase: Phase | undefined = undefined;
   /** When the request was complete. */
   receivedAt = this.startedAt;
@@ -61,9 +61,9 @@ export class Inbound implements AuthRequest, Running {
   #interruption: Refusal | Abandoned | undefined;
 
   constructor(
-    readonly arrival: Arrival,
+    readonly arrival: IncomingRequest,
     readonly config: Config,
-    private readonly traffic: Traffic,
+    private readonly traffic: InFlightRequests,
     now: number,
   ) {
     const { request, response, peer } = arrival;
@@ -150,7 +150,7 @@ export class Inbound implements AuthRequest, Running {
       const onEnd = (): void => {
         stop();
         this.receivedAt = performance.now();
-        resolve(size === 0 ? NO_BODY : join(chunks));
+        resolve(size === 0 ? NO_BODY : concat(chunks));
       };
       const tick = (now: number): void => {
         if (now < deadline) return;

@@ -1,13 +1,13 @@
 import type { ServerResponse } from 'node:http';
 import type { ServerHttp2Stream } from 'node:http2';
-import type { Wire } from '../../bindings/binding.ts';
+import type { ServerCodec } from '../../bindings/binding.ts';
 import type { FramingKind } from '../../bindings/framing.ts';
 import { JSON_TYPE } from '../../bindings/json-body.ts';
 import { formatDuration } from '../../core/clock.ts';
 import { Refusal } from '../../core/refusal.ts';
 import type { CallRecord } from '../../telemetry/record.ts';
-import type { Arrival } from './inbound.ts';
-import type { Traffic } from './traffic.ts';
+import type { IncomingRequest } from './inbound.ts';
+import type { InFlightRequests } from './traffic.ts';
 
 /** A large body is written in pieces of this size, so that a slow reader can be told from one that has stopped. */
 const SLICE = 256 * 1024;
@@ -33,9 +33,9 @@ export class Outbound {
   #wake: (() => void) | undefined;
 
   constructor(
-    { response, overflow }: Arrival,
+    { response, overflow }: IncomingRequest,
     private readonly record: CallRecord,
-    private readonly traffic: Traffic,
+    private readonly traffic: InFlightRequests,
     private readonly stallMs: number,
   ) {
     this.always = ['x-request-id', record.id];
@@ -92,7 +92,7 @@ export class Outbound {
   }
 
   /** The one place where a refusal becomes bytes, however far the response has come. */
-  refuse(refusal: Refusal, wire: Wire): void {
+  refuse(refusal: Refusal, wire: ServerCodec): void {
     if (this.isClosed || this.#ended) return;
     const { headers = {}, retryAfterSeconds } = refusal.options;
     // An unknown task gets exactly an agent's answer, the same each time.
@@ -100,9 +100,9 @@ export class Outbound {
       refusal.reason === 'task_not_found' ? refusal.message : `${refusal.message} (request ${this.record.id})`;
     if (this.began === 'whole' || this.began === 'opaque') return this.#breakOff();
     if (this.#midFrame) return void this.#midFrame.then(() => this.refuse(refusal, wire));
-    if (this.began === 'events') return this.end(wire.sayInStream?.(refusal, message));
+    if (this.began === 'events') return this.end(wire.formatStreamError?.(refusal, message));
 
-    const said = wire.say(refusal, message);
+    const said = wire.formatError(refusal, message);
     const more = retryAfterSeconds === undefined ? headers : { ...headers, 'retry-after': String(retryAfterSeconds) };
     const head = ['content-type', said.contentType, 'cache-control', 'no-store'];
     if (!said.trailers) return void this.send(said.status, head.concat(...Object.entries(more)), said.body);

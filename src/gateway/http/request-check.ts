@@ -1,5 +1,5 @@
 import type { IncomingHttpHeaders } from 'node:http';
-import type { Limits } from '../../config/schema/bounds.ts';
+import type { Limits } from '../../config/schema/limits.ts';
 import { quote, Refusal } from '../../core/refusal.ts';
 
 /** Headers that are lists, so that two lines mean the same as one. */

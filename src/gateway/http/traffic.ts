@@ -17,7 +17,7 @@ const SHARES = {
 };
 
 /** All calls in flight and the memory they hold. One timer serves all their deadlines. */
-export class Traffic {
+export class InFlightRequests {
   readonly #running = new Set<Running>();
   bufferedBytes = 0;
   /** Calls that have no audit line yet. One may outlast its response. */

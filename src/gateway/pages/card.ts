@@ -1,11 +1,11 @@
 import type { Skill } from '../../a2a/card.ts';
 import type { Dialect } from '../../a2a/operations.ts';
-import type { Payload } from '../../bindings/binding.ts';
+import type { DecodedResponse } from '../../bindings/binding.ts';
 import { JSON_TYPE } from '../../bindings/json-body.ts';
-import { LegacyCardWire } from '../../bindings/legacy-card.ts';
+import { LegacyCardCodec } from '../../bindings/legacy-card.ts';
 import { listedSkills } from '../../cards/parse.ts';
 import { decodeCard, encodeCard } from '../../cards/proto.ts';
-import { type CardView, publishCard, shapeFor } from '../../cards/publish.ts';
+import { type CardView, cardFormatFor, publishCard } from '../../cards/publish.ts';
 import { isObject } from '../../core/json.ts';
 import { Refusal } from '../../core/refusal.ts';
 import { usableSkills } from '../../policy/authorize.ts';
@@ -26,7 +26,7 @@ function viewOf(inbound: Inbound, { name, card, settings }: Agent, context: Cont
     issuers: context.authenticator.issuerOffers(name),
     viaHost: settings.host === inbound.host,
     legacy: false,
-    shape: shapeFor(inbound.headers['user-agent']),
+    format: cardFormatFor(inbound.headers['user-agent']),
     key: config.signCards ? context.keys.current() : undefined,
   };
 }
@@ -39,7 +39,7 @@ export async function serveCard(inbound: Inbound, agent: Agent, legacy: boolean,
     skills?.map(({ id }) => id),
     view.viaHost,
     legacy,
-    view.shape,
+    view.format,
     view.key?.kid,
     view.issuers,
   ]);
@@ -77,7 +77,7 @@ async function skillsFor(inbound: Inbound, agent: Agent, context: Context): Prom
 export function extendedCard(
   { inbound, agent, visitor, context }: Passage,
   { binding, version }: Dialect,
-  { document, result, path }: Payload,
+  { document, result, path }: DecodedResponse,
   bytes: Buffer | string,
 ): Buffer {
   const protoVersion = version === '1.0' ? version : '0.3';
@@ -88,9 +88,9 @@ export function extendedCard(
   const skills = new Set(usableSkills(context.snapshot.policy, visitor, agent.name, listed)?.map(({ id }) => id));
 
   const view = viewOf(inbound, agent, context);
-  const legacy = inbound.wire instanceof LegacyCardWire;
+  const legacy = inbound.wire instanceof LegacyCardCodec;
   const inProtoForm = binding === 'grpc' || (binding === 'rest' && version !== '1.0' && !legacy);
-  const shape = inProtoForm ? (version === '1.0' ? 'json' : 'proto-0.3') : view.shape;
-  const { json, body } = publishCard(source, { ...view, legacy, shape, skills });
+  const shape = inProtoForm ? (version === '1.0' ? 'json' : 'proto-0.3') : view.format;
+  const { json, body } = publishCard(source, { ...view, legacy, format: shape, skills });
   return document.edit([{ path, value: binding === 'grpc' ? encodeCard(json, protoVersion) : body }]);
 }

@@ -5,7 +5,7 @@ import { SECOND } from '../../core/clock.ts';
 import { Refusal } from '../../core/refusal.ts';
 import { authorize } from '../../policy/authorize.ts';
 import { isOwned } from '../../tasks/files.ts';
-import type { Owned } from '../../tasks/owners.ts';
+import type { OwnerRecord } from '../../tasks/owners.ts';
 import { upgrade } from '../../upstream/websocket.ts';
 import { addIdentity, forwardedHeaders, forwardedQuery } from '../call/agent-request.ts';
 import { requireFile } from '../call/owned-files.ts';
@@ -90,7 +90,7 @@ class RouteCall implements Inspector {
     return this.#tunnelled || this.#relay.sent;
   }
 
-  run(body: Buffer | null, file?: Owned): Promise<void> {
+  run(body: Buffer | null, file?: OwnerRecord): Promise<void> {
     const { inbound, path, headers } = this;
     if (inbound.arrival.upgrade) return this.#tunnel(inbound.arrival.upgrade);
     // What an agent serves must not run as a page of the gateway's own origin.

@@ -1,5 +1,5 @@
 import type { Skill } from '../../a2a/card.ts';
-import { publicBase } from '../../cards/places.ts';
+import { publicBase } from '../../cards/urls.ts';
 import { usableSkills } from '../../policy/authorize.ts';
 import { Visitor } from '../call/visitor.ts';
 import type { Context } from '../context.ts';

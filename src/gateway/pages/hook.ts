@@ -1,10 +1,9 @@
 import { JsonDocument } from '../../a2a/json.ts';
-import { readReport, sitesIn } from '../../a2a/read-reply.ts';
-import type { Config } from '../../config/config.ts';
-import type { Caller } from '../../core/caller.ts';
+import { readTaskEvent, refsIn } from '../../a2a/read-reply.ts';
+import { hasValidCredential } from '../../config/registry.ts';
 import { isObject } from '../../core/json.ts';
 import { couldAllow } from '../../policy/decide.ts';
-import { restoring } from '../../tasks/holding.ts';
+import { restoreChosenIds } from '../../tasks/ownership.ts';
 import type { WebhookOwner } from '../../tasks/webhooks.ts';
 import { publishFiles } from '../call/owned-files.ts';
 import type { Context } from '../context.ts';
@@ -20,24 +19,18 @@ export async function serveHook(inbound: Inbound, id: string, context: Context):
     { method, query, headers, body },
     {
       stillAllowed({ caller, agent, skill, foreignTask }) {
-        const { trust, policy, agents } = context.current();
-        const known = trust.callers.get(caller);
+        const { config, policy, agents } = context.current();
+        const known = config.registry.caller(caller);
         if (!known || !agents.has(agent)) return false;
         Object.assign(record, { agent, caller, org: known.org });
         const question = { agent, action: 'push', skill, tasks: foreignTask?.reach } as const;
-        return hasCredential(policy.config, known, context.clock()) && couldAllow(policy.index, known, question);
+        return hasValidCredential(known, context.clock()) && couldAllow(policy.index, known, question);
       },
       restore: (owner, sent) => readNotification(context, owner, sent),
     },
   );
   if (reply.status >= 300) record.outcome = 'agent_error';
   return inbound.reply.send(reply.status, Object.entries(reply.headers).flat(), reply.body);
-}
-
-/** A caller whose last credential was removed or has expired is as good as revoked. */
-function hasCredential({ orgs }: Config, { id, org }: Caller, now: number): boolean {
-  const { keys = [], secrets = [], certs = [], tokens = [] } = orgs[org]?.callers[id.slice(org.length + 1)] ?? {};
-  return [...keys, ...secrets, ...certs, ...tokens].some(({ expires }) => expires === undefined || expires > now);
 }
 
 /** Counts a notification's tokens, and gives it the ids that its receiver chose, and the file URLs that it can reach. */
@@ -54,14 +47,14 @@ async function readNotification(
     return body;
   }
   const { value } = document;
-  const report = readReport(value, []) ?? (isObject(value) ? readReport(value.result, ['result']) : undefined);
+  const report = readTaskEvent(value, []) ?? (isObject(value) ? readTaskEvent(value.result, ['result']) : undefined);
   const agent = snapshot.agents.get(name);
   if (!agent || !report) return body;
   const owner = foreignTask ? foreignTask.owner : caller;
   // Whoever learns a relay URL can post to it, and must not be able to run up the tokens of others.
-  if (await owns(agent, owner, report.taskId)) await quotas.sawTask(name, report);
+  if (await owns(agent, owner, report.taskId)) await quotas.observeTask(name, report);
 
-  const { ids, files } = sitesIn(report);
+  const { ids, files } = refsIn(report);
   const unique = [...new Set(ids.map((site) => site.value))];
   const records = await agent.owners.find(unique.map((id) => agent.owners.key('alias', '', id)));
   const aliases = unique.flatMap((id, index) => {
@@ -69,7 +62,7 @@ async function readNotification(
     return alias?.owner === caller && alias.chosen !== undefined ? [[id, alias.chosen] as const] : [];
   });
   const published = await publishFiles(agent, files, owner === undefined ? undefined : { owner, skill });
-  const edits = [...restoring(ids, new Map(aliases)), ...published];
+  const edits = [...restoreChosenIds(ids, new Map(aliases)), ...published];
   return edits.length > 0 ? document.edit(edits) : body;
 }
 

@@ -1,9 +1,9 @@
 import { createScanner } from 'jsonc-parser';
-import { fold } from '../../a2a/fields.ts';
+import { normalizeKey } from '../../a2a/fields.ts';
 import { isGrpcMethod } from '../../bindings/grpc.ts';
 import { mayBeA2aMethod } from '../../bindings/jsonrpc.ts';
 import { mayBeRestCall } from '../../bindings/rest.ts';
-import { withoutTrailingSlash } from '../../cards/places.ts';
+import { withoutTrailingSlash } from '../../cards/urls.ts';
 import { Refusal } from '../../core/refusal.ts';
 import type { Inbound } from '../http/inbound.ts';
 import type { Agent } from '../snapshot.ts';
@@ -47,7 +47,7 @@ function holdsCall(text: string, { methods }: Agent): boolean {
     if (first === '{') depth++;
     else if (first === '}') depth--;
     else if (depth !== 1) continue;
-    else if (first === ':' || first === ',') inMethod = first === ':' && fold(word) === 'METHOD';
+    else if (first === ':' || first === ',') inMethod = first === ':' && normalizeKey(word) === 'METHOD';
     else if (first === '"') {
       word = scanner.getTokenValue();
       if (inMethod && (mayBeA2aMethod(word) || methods.has(word))) return true;

@@ -1,8 +1,8 @@
 import { BinaryReader, BinaryWriter, WireType } from '@bufbuild/protobuf/wire';
 import type { Document, Edit } from '../../a2a/document.ts';
 import { isObject, type Path } from '../../core/json.ts';
-import type { Aliases } from '../../tasks/holding.ts';
-import type { ReplyHeaders } from '../../upstream/wire.ts';
+import type { Aliases } from '../../tasks/ownership.ts';
+import type { ReplyHeaders } from '../../upstream/transport.ts';
 
 const DETAILS = 'grpc-status-details-bin';
 /** The number of `message` in google.rpc.Status. */

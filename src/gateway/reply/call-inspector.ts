@@ -1,15 +1,15 @@
 import { type Call, isTerminal } from '../../a2a/call.ts';
 import type { Edit } from '../../a2a/document.ts';
 import type { Dialect, Operation } from '../../a2a/operations.ts';
-import { pushConfigSites, type Report, readReport, sitesIn } from '../../a2a/read-reply.ts';
-import type { Payload } from '../../bindings/binding.ts';
-import { CODECS, framingFor } from '../../bindings/codecs.ts';
+import { pushConfigRefs, readTaskEvent, refsIn, type TaskEvent } from '../../a2a/read-reply.ts';
+import type { DecodedResponse } from '../../bindings/binding.ts';
+import { CLIENT_CODECS, framingFor } from '../../bindings/codecs.ts';
 import type { Framing } from '../../bindings/framing.ts';
 import { asRefusal, type Refusal } from '../../core/refusal.ts';
-import type { Change } from '../../store/store.ts';
-import { restoring } from '../../tasks/holding.ts';
-import type { Owned } from '../../tasks/owners.ts';
-import type { ReplyHeaders } from '../../upstream/wire.ts';
+import type { StoreWrite } from '../../store/store.ts';
+import type { OwnerRecord } from '../../tasks/owners.ts';
+import { restoreChosenIds } from '../../tasks/ownership.ts';
+import type { ReplyHeaders } from '../../upstream/transport.ts';
 import { Errands } from '../agent/errands.ts';
 import { publishFiles } from '../call/owned-files.ts';
 import type { Admitted, Passage } from '../call/passage.ts';
@@ -59,7 +59,7 @@ export class CallInspector implements Inspector {
   }
 
   inspect(bytes: Buffer | string, status: number, instance: string): Changed {
-    const payload = CODECS[this.#dialect.binding].open(bytes, status, this.#operation, this.#dialect);
+    const payload = CLIENT_CODECS[this.#dialect.binding].decodeResponse(bytes, status, this.#operation, this.#dialect);
     if (payload.failed) {
       this.passage.inbound.record.outcome = 'agent_error';
       return restoreInError(payload.document, this.admitted.holding.aliases);
@@ -67,7 +67,7 @@ export class CallInspector implements Inspector {
     switch (this.#operation.reply) {
       case 'event':
       case 'task': {
-        const report = readReport(payload.result, payload.path);
+        const report = readTaskEvent(payload.result, payload.path);
         return report && this.#pass(report, payload, instance);
       }
       case 'pushConfig':
@@ -93,13 +93,13 @@ export class CallInspector implements Inspector {
     return visitor.objection(this.agent, { action, skill, reach }, context);
   }
 
-  #pass(report: Report, payload: Payload, instance: string): Changed {
+  #pass(report: TaskEvent, payload: DecodedResponse, instance: string): Changed {
     const { inbound, agent, visitor, context } = this.passage;
     const { holding, skill, ticket } = this.admitted;
     const { taskId = this.#taskId, state } = report;
     const existing = taskId === holding.task?.id ? holding.task : undefined;
     const owned = existing ? existing.owned : { owner: visitor.caller.id, skill, instance };
-    const changes: Change[] = [];
+    const changes: StoreWrite[] = [];
     this.#taskId = taskId;
     inbound.record.taskId ??= taskId;
     inbound.record.taskState = state ?? inbound.record.taskState;
@@ -107,9 +107,9 @@ export class CallInspector implements Inspector {
     if (this.#isSend) holding.record(report, skill, instance, changes);
     // A direct message may name a task, but starts none that could be waited for.
     if (taskId !== undefined && owned && report.kind !== 'message') {
-      ticket.sawTask(changes, { id: taskId, state, owner: owned.owner, skill: owned.skill });
+      ticket.observeTask(changes, { id: taskId, state, owner: owned.owner, skill: owned.skill });
     }
-    const settling = ticket.tokens?.saw(changes, report);
+    const settling = ticket.tokens?.observe(changes, report);
     const ready = (): Changed => {
       this.#noteTokens(report, owned);
       return holding.aliases !== undefined || !agent.files.none ? this.#edit(report, payload, owned) : undefined;
@@ -126,7 +126,7 @@ export class CallInspector implements Inspector {
     );
   }
 
-  #noteTokens(report: Report, owned: Owned | undefined): void {
+  #noteTokens(report: TaskEvent, owned: OwnerRecord | undefined): void {
     const { tokens } = this.admitted.ticket;
     if (!tokens) return;
     const { record } = this.passage.inbound;
@@ -137,7 +137,7 @@ export class CallInspector implements Inspector {
     if (this.#overBudget) this.#cancel(owned);
   }
 
-  #cancel(owned: Owned | undefined): void {
+  #cancel(owned: OwnerRecord | undefined): void {
     const { agent, visitor, context } = this.passage;
     const id = this.#taskId;
     if (id === undefined) return;
@@ -151,23 +151,23 @@ export class CallInspector implements Inspector {
       });
   }
 
-  #edit(report: Report, payload: Payload, owned: Owned | undefined): Changed {
-    const { ids, files } = sitesIn(report);
-    const edits = restoring(ids, this.admitted.holding.aliases);
+  #edit(report: TaskEvent, payload: DecodedResponse, owned: OwnerRecord | undefined): Changed {
+    const { ids, files } = refsIn(report);
+    const edits = restoreChosenIds(ids, this.admitted.holding.aliases);
     if (files.length === 0) return edited(payload, edits);
     return publishFiles(this.passage.agent, files, owned).then((more) => edited(payload, [...edits, ...more]));
   }
 
-  async #restoreWebhooks(payload: Payload): Promise<Buffer | undefined> {
-    const { urls, ids } = pushConfigSites(payload.result, payload.path);
+  async #restoreWebhooks(payload: DecodedResponse): Promise<Buffer | undefined> {
+    const { urls, ids } = pushConfigRefs(payload.result, payload.path);
     const given = await this.passage.context.webhooks.original(urls.map(({ value }) => value));
     const edits = urls.flatMap(({ value, path }, index) =>
       given[index] === value ? [] : { path, value: given[index] ?? '' },
     );
-    return edited(payload, [...edits, ...restoring(ids, this.admitted.holding.aliases)]);
+    return edited(payload, [...edits, ...restoreChosenIds(ids, this.admitted.holding.aliases)]);
   }
 }
 
-function edited({ document }: Payload, edits: readonly Edit[]): Buffer | undefined {
+function edited({ document }: DecodedResponse, edits: readonly Edit[]): Buffer | undefined {
   return edits.length > 0 ? document.edit(edits) : undefined;
 }

@@ -24,7 +24,7 @@ export function timedOut(agent: string, ms: number, setting: string, mayHaveActe
 /** The frames that a chunk completes. Throws if one is past the limit, without waiting for its end. */
 export function cut(framing: Framing, chunk: Buffer, agent: string, limit: number): Frame[] {
   const frames = framing.push(chunk);
-  if (framing.held > limit || frames.some(({ bytes }) => bytes.length > limit)) {
+  if (framing.buffered > limit || frames.some(({ bytes }) => bytes.length > limit)) {
     const by = 'limits.replyBytes';
     throw new Refusal('agent_bad_reply', `${agent} sent a reply or event larger than ${limit} bytes (${by})`, { by });
   }

@@ -3,8 +3,8 @@ import { KEEP_ALIVE } from '../../bindings/sse.ts';
 import { SECOND } from '../../core/clock.ts';
 import type { Refusal } from '../../core/refusal.ts';
 import type { Metrics } from '../../telemetry/metrics.ts';
-import type { Forwarding, ReplyHandler, Upstream, UpstreamRequest } from '../../upstream/upstream.ts';
-import type { ReplyHeaders } from '../../upstream/wire.ts';
+import type { ReplyHeaders } from '../../upstream/transport.ts';
+import type { ReplyHandler, Upstream, UpstreamCall, UpstreamRequest } from '../../upstream/upstream.ts';
 import { replyHeaders, replyTrailers } from '../http/headers.ts';
 import type { Inbound, Phase } from '../http/inbound.ts';
 import { badReply, cut, timedOut } from './faults.ts';
@@ -28,7 +28,7 @@ export interface Inspector {
 
 /** Carries one reply from the agent to the caller, frame by frame and in order, at the pace of the slower side. */
 export class Relay implements ReplyHandler, Phase {
-  #forwarding: Forwarding | undefined;
+  #forwarding: UpstreamCall | undefined;
   #framing: Framing | undefined;
   #status = 0;
   /** The head, until it is sent. */
@@ -100,7 +100,7 @@ export class Relay implements ReplyHandler, Phase {
       const frames = cut(framing, chunk, this.inspector.agent, this.inbound.config.limits.replyBytes);
       for (const frame of frames) this.#queue.push(frame);
       this.#pump();
-      if (!this.#waiting) this.inbound.hold(framing.held, false);
+      if (!this.#waiting) this.inbound.hold(framing.buffered, false);
     });
   }
 
@@ -108,7 +108,7 @@ export class Relay implements ReplyHandler, Phase {
     this.#guarded(() => {
       if (!this.#isStream) this.#heardAt = performance.now();
       this.#trailers ??= trailers;
-      if (this.#status >= 500 && this.#framing?.kind === 'whole' && this.#framing.held === 0)
+      if (this.#status >= 500 && this.#framing?.kind === 'whole' && this.#framing.buffered === 0)
         throw new Error('it is empty');
       for (const frame of this.#framing?.end() ?? []) this.#queue.push(frame);
       this.#agentDone = true;
@@ -207,7 +207,7 @@ export class Relay implements ReplyHandler, Phase {
       if (!this.#agentDone) this.#heardAt = performance.now();
       this.#pump();
       if (this.#waiting || this.#agentDone) return;
-      this.inbound.hold(this.#framing?.held ?? 0, false);
+      this.inbound.hold(this.#framing?.buffered ?? 0, false);
       this.#forwarding?.resume();
     };
     pending.then(

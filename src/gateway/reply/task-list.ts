@@ -1,14 +1,15 @@
 import type { Call } from '../../a2a/call.ts';
-import type { Edit, Raw } from '../../a2a/document.ts';
-import { type Report, readTaskPage, sitesIn } from '../../a2a/read-reply.ts';
-import type { Payload } from '../../bindings/binding.ts';
-import { CODECS } from '../../bindings/codecs.ts';
+import type { Edit, RawValue } from '../../a2a/document.ts';
+import { readTaskPage, refsIn, type TaskEvent } from '../../a2a/read-reply.ts';
+import type { DecodedResponse } from '../../bindings/binding.ts';
+import { CLIENT_CODECS } from '../../bindings/codecs.ts';
 import { isObject } from '../../core/json.ts';
-import { restoring } from '../../tasks/holding.ts';
-import { AGENT_PAGE_SIZE, listTasks, type Page } from '../../tasks/list.ts';
-import { type Owned, reaches, reachNeeded } from '../../tasks/owners.ts';
+import { scopeCovers } from '../../core/task-scope.ts';
+import { AGENT_PAGE_SIZE, type AgentPage, listTasks } from '../../tasks/list.ts';
+import { type OwnerRecord, scopeNeeded } from '../../tasks/owners.ts';
+import { restoreChosenIds } from '../../tasks/ownership.ts';
+import type { ReplyHeaders } from '../../upstream/transport.ts';
 import type { Upstream } from '../../upstream/upstream.ts';
-import type { ReplyHeaders } from '../../upstream/wire.ts';
 import { type Answer, ask } from '../agent/ask.ts';
 import { publishFiles } from '../call/owned-files.ts';
 import type { Admitted, CheckedRequest, Passage } from '../call/passage.ts';
@@ -22,9 +23,9 @@ interface Source {
 }
 
 interface Listed {
-  readonly report: Report;
+  readonly report: TaskEvent;
   readonly index: number;
-  readonly owned: Owned | undefined;
+  readonly owned: OwnerRecord | undefined;
 }
 
 /** Tells a caller that `totalSize` leaves out tasks that could not be counted. */
@@ -90,7 +91,7 @@ export class TaskList {
     );
   }
 
-  async #fetch({ decoded, call, headers }: CheckedRequest, source: string, token: string): Promise<Page> {
+  async #fetch({ decoded, call, headers }: CheckedRequest, source: string, token: string): Promise<AgentPage> {
     const { inbound, agent } = this.passage;
     const { upstream = agent.link.main, instance } = this.#sources.get(source) ?? {};
     const to = agent.link.destination(upstream, this.admitted.endpoint);
@@ -110,7 +111,7 @@ export class TaskList {
 
     const { tasks, next } = readTaskPage(payload.result, payload.path);
     const listed = await this.#visible(tasks, call.tenant, { upstream, instance });
-    const take = (ids: readonly string[]): Promise<Raw[]> =>
+    const take = (ids: readonly string[]): Promise<RawValue[]> =>
       this.#take(
         call,
         payload,
@@ -120,7 +121,7 @@ export class TaskList {
   }
 
   async #visible(
-    tasks: readonly (Report | undefined)[],
+    tasks: readonly (TaskEvent | undefined)[],
     tenant: string,
     { upstream, instance }: Source,
   ): Promise<Map<string, Listed>> {
@@ -136,21 +137,21 @@ export class TaskList {
       if (report?.taskId === undefined || (owned?.instance && owned.instance !== instance && asked.has(owned.instance)))
         continue;
       const granted = visitor.reachOf(agent, 'read', owned?.skill, context.snapshot);
-      if (reaches(granted, reachNeeded(visitor.caller, owned))) listed.set(report.taskId, { report, index, owned });
+      if (scopeCovers(granted, scopeNeeded(visitor.caller, owned))) listed.set(report.taskId, { report, index, owned });
     }
     return listed;
   }
 
-  async #take(call: Call, { document, path }: Payload, wanted: readonly Listed[]): Promise<Raw[]> {
+  async #take(call: Call, { document, path }: DecodedResponse, wanted: readonly Listed[]): Promise<RawValue[]> {
     const { agent, visitor, context } = this.passage;
     // A task's tokens count however its result is collected.
-    await Promise.all(wanted.map(({ report }) => context.quotas.sawTask(agent.name, report)));
+    await Promise.all(wanted.map(({ report }) => context.quotas.observeTask(agent.name, report)));
     const edits: Edit[] = [];
     for (const { report, owned } of wanted) {
-      const { ids, files } = sitesIn(report);
+      const { ids, files } = refsIn(report);
       edits.push(...(await publishFiles(agent, files, owned)));
       if (owned?.owner !== visitor.caller.id || !owned.context || !owned.chosenContext) continue;
-      edits.push(...restoring(ids, new Map([[owned.context, owned.chosenContext]])));
+      edits.push(...restoreChosenIds(ids, new Map([[owned.context, owned.chosenContext]])));
     }
     const shown = edits.length > 0 ? this.#open(call, document.edit(edits)).document : document;
     const items = shown.slice([...path, 'tasks']);
@@ -163,7 +164,7 @@ export class TaskList {
     if (!last?.payload || !last.frame)
       throw badReply(this.passage.agent.name, 0, new Error('no instance was left to ask'));
     const { document, path } = last.payload;
-    const empty = this.#open(call, document.edit([{ path, value: CODECS[call.dialect.binding].empty }]));
+    const empty = this.#open(call, document.edit([{ path, value: CLIENT_CODECS[call.dialect.binding].empty }]));
     const body = empty.document.edit(Object.entries(fields).map(([name, value]) => ({ path: [...path, name], value })));
     const headers = { ...ownHeaders(last.headers), ...(partial && LOWER_BOUND) };
     return this.#send(
@@ -172,8 +173,8 @@ export class TaskList {
     );
   }
 
-  #open({ dialect, operation }: Call, bytes: Buffer): Payload {
-    return CODECS[dialect.binding].open(bytes, 200, operation, dialect);
+  #open({ dialect, operation }: Call, bytes: Buffer): DecodedResponse {
+    return CLIENT_CODECS[dialect.binding].decodeResponse(bytes, 200, operation, dialect);
   }
 
   async #send({ status, headers, trailers }: Answer, bytes: Buffer | undefined): Promise<void> {

@@ -1,6 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import type { Endpoint } from '../../a2a/card.ts';
-import { type OperationName, spell, type Version } from '../../a2a/operations.ts';
+import { type OperationName, type Version, wireMethod } from '../../a2a/operations.ts';
 
 export interface SampleCall {
   readonly method: string;
@@ -39,7 +39,7 @@ export function sampleGet(url: string, endpoint: Endpoint): SampleCall {
 
 function compose(name: OperationName, url: string, endpoint: Endpoint, params: object, task: string): SampleCall {
   const { binding, version, tenant } = endpoint;
-  const spelling = spell(name, endpoint);
+  const spelling = wireMethod(name, endpoint);
   const versioned: Record<string, string> = version === '1.0' ? { 'A2A-Version': version } : {};
   const headers = { 'Content-Type': 'application/json', ...versioned };
   if (binding === 'jsonrpc') {

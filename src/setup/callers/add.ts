@@ -5,22 +5,22 @@ import { BUILTIN_ISSUER, type Config } from '../../config/config.ts';
 import { httpUrl, rate, scope } from '../../config/schema/values.ts';
 import { didYouMean } from '../../config/suggest.ts';
 import { quote } from '../../core/refusal.ts';
-import { chooseProof, describeNeeds } from '../agents/proof.ts';
+import { chooseCredentials, describeRequiredFlags } from '../agents/credential-choice.ts';
 import { tryReadCard } from '../agents/read-card.ts';
 import { withTrueVersion } from '../agents/true-version.ts';
-import { type Change, type Committed, changeConfig } from '../editing/change.ts';
+import { type Committed, type ConfigEdit, changeConfig } from '../editing/config-edit.ts';
 import { type Loaded, loadSettings } from '../editing/draft.ts';
-import { agentUrl, type CallerName, findCaller, findOrg, parseCallerName, parseInput, requireAgent } from '../input.ts';
+import { agentUrl, type CallerName, parseCallerName, parseInput, requireAgent } from '../input.ts';
 import {
-  ALL_KINDS,
+  CREDENTIAL_FLAGS,
+  type CredentialFlag,
   certificateObstacle,
   issueCredentials,
-  type Kind,
   keyAloneIsRefused,
   type Secrets,
 } from './credentials.ts';
-import { addToPolicy, type Grant, parseGrants } from './grants.ts';
-import { type Access, describePush, type Welcome, welcome } from './welcome.ts';
+import { type AllowOption, addToPolicy, parseAllowOptions } from './grants.ts';
+import { type Access, describePush, type Onboarding, onboardingFor } from './onboarding.ts';
 
 export interface AddOptions {
   readonly key?: boolean;
@@ -44,7 +44,7 @@ export interface Added extends Secrets, Committed {
   readonly caller: string;
   readonly scopes: readonly string[];
   readonly policyFile: string | undefined;
-  readonly agents: readonly Welcome[];
+  readonly agents: readonly Onboarding[];
   readonly notes: readonly string[];
   readonly warnings: readonly string[];
 }
@@ -59,7 +59,7 @@ export async function addCaller(configFile: string, id: string, options: AddOpti
   // Cards are read before the lock is taken, so that a slow agent holds up no other command.
   const loaded = loadSettings(configFile);
   checkRequest(loaded.config, caller, options);
-  const grants = parseGrants(loaded.config, options.allow ?? []);
+  const grants = parseAllowOptions(loaded.config, options.allow ?? []);
   const plans = await Promise.all(grants.map((grant) => planAccess(loaded, caller, grant, options)));
   const scopes = [...new Set([...(options.scope ?? []), ...plans.flatMap((plan) => plan.scopes)])];
 
@@ -78,14 +78,14 @@ export async function addCaller(configFile: string, id: string, options: AddOpti
         .flatMap((setting) => draft.unsetAt(setting))
         .map(({ variable }) => `${variable} is not set, so the URLs and commands printed here need correcting`),
     ];
-    const takesPush = webhooks.length > 0 || (findOrg(config, caller.org)?.webhooks.length ?? 0) > 0;
+    const takesPush = webhooks.length > 0 || (config.registry.org(caller.org)?.webhooks.length ?? 0) > 0;
     return {
       caller: id,
       ...secrets,
       scopes,
       policyFile: addToPolicy(change, id, { grants, actions, quotas }),
       agents: [
-        ...plans.map((plan) => welcome(config, id, secrets, plan)),
+        ...plans.map((plan) => onboardingFor(config, id, secrets, plan)),
         ...open.map((agent) => ({ agent, url: agentUrl(config, agent) })),
       ],
       notes: takesPush ? grants.map(({ agent }) => describePush(config, agent)) : [],
@@ -94,27 +94,27 @@ export async function addCaller(configFile: string, id: string, options: AddOpti
   });
 }
 
-function kindsOf(options: AddOptions): Kind[] {
-  return ALL_KINDS.filter((kind) => options[kind] || (kind === 'cert' && options.san));
+function kindsOf(options: AddOptions): CredentialFlag[] {
+  return CREDENTIAL_FLAGS.filter((kind) => options[kind] || (kind === 'cert' && options.san));
 }
 
 function isExternal(config: Config, { org }: CallerName, options: AddOptions): boolean {
-  return Boolean(options.external || findOrg(config, org)?.external);
+  return Boolean(options.external || config.registry.org(org)?.external);
 }
 
 function checkRequest(config: Config, caller: CallerName, options: AddOptions): void {
-  const org = findOrg(config, caller.org);
+  const org = config.registry.org(caller.org);
   const kinds = kindsOf(options);
-  if (findCaller(config, caller)) {
+  if (config.registry.caller(caller.id)) {
     throw new Error(`${caller.id} exists already; \`a2a-gateway caller rotate ${caller.id}\` gives it new credentials`);
   }
-  refuseLookAlike('org', caller.org, config.orgs);
-  refuseLookAlike('caller', caller.name, org?.callers ?? {});
+  refuseLookAlike('org', caller.org, config.registry.orgs);
+  refuseLookAlike('caller', caller.name, org?.callers ?? []);
   if (kinds.length === 0) throw new Error('say how the caller signs in: --key, --oauth, --cert, --san or --token');
   if (isExternal(config, caller, options) && kinds.every((kind) => kind === 'key')) {
     throw new Error(keyAloneIsRefused(caller.org));
   }
-  if (options.external && org && !org.external && Object.keys(org.callers).length > 0) {
+  if (options.external && org && !org.external && org.callers.length > 0) {
     const remedy = `set orgs.${caller.org}.external yourself once none of them depends on a key`;
     throw new Error(`${caller.org} has callers that are not external, and --external would change them all; ${remedy}`);
   }
@@ -128,16 +128,16 @@ function checkRequest(config: Config, caller: CallerName, options: AddOptions): 
 }
 
 /** A slip of the shift key would make a second org that is not external, and on some disks shares the first one's CA. */
-function refuseLookAlike(what: string, name: string, existing: object): void {
-  if (Object.hasOwn(existing, name)) return;
-  const twin = Object.keys(existing).find((other) => other.toLowerCase() === name.toLowerCase());
+function refuseLookAlike(what: string, name: string, existing: readonly { readonly name: string }[]): void {
+  if (existing.some((other) => other.name === name)) return;
+  const twin = existing.find((other) => other.name.toLowerCase() === name.toLowerCase())?.name;
   if (twin) throw new Error(`the ${what} ${name} differs from ${twin} only in case; use that, or another name`);
 }
 
-function writeCaller(change: Change, caller: CallerName, options: AddOptions): Secrets {
+function writeCaller(change: ConfigEdit, caller: CallerName, options: AddOptions): Secrets {
   const gateway = change.edit();
   const orgPath = ['orgs', caller.org];
-  const org = findOrg(change.config, caller.org);
+  const org = change.config.registry.org(caller.org);
   if (options.external && !org?.external) gateway.set([...orgPath, 'external'], true);
   if (options.ca !== undefined && !org?.ca) {
     gateway.set([...orgPath, 'ca'], relative(change.config.resolve('.'), options.ca));
@@ -146,7 +146,7 @@ function writeCaller(change: Change, caller: CallerName, options: AddOptions): S
     if (!org?.webhooks.includes(url)) gateway.append([...orgPath, 'webhooks'], url);
   }
 
-  const ownKinds = ALL_KINDS.filter((kind) => options[kind]);
+  const ownKinds = CREDENTIAL_FLAGS.filter((kind) => options[kind]);
   const secrets = issueCredentials(change, caller, ownKinds, options.days);
   if (options.san !== undefined) gateway.append([...caller.path, 'certs'], { san: options.san });
   if (options.token !== undefined) {
@@ -162,7 +162,7 @@ interface Plan extends Access {
   readonly warning: string | undefined;
 }
 
-async function planAccess(loaded: Loaded, caller: CallerName, grant: Grant, options: AddOptions): Promise<Plan> {
+async function planAccess(loaded: Loaded, caller: CallerName, grant: AllowOption, options: AddOptions): Promise<Plan> {
   const { config } = loaded;
   const { agent, skills } = grant;
   const card = await readCardIfPossible(loaded, agent);
@@ -180,7 +180,7 @@ async function planAccess(loaded: Loaded, caller: CallerName, grant: Grant, opti
   const builtinIssuer = requireAgent(config, agent).issuers?.includes(BUILTIN_ISSUER) ?? true;
   const kinds = kindsOf(options);
   const [proof, ...alone] = [kinds, ...kinds.map((kind) => [kind])].map((held) =>
-    chooseProof(card, skills, { kinds: held, external, builtinIssuer }),
+    chooseCredentials(card, skills, { kinds: held, external, builtinIssuer }),
   );
   const distrust = builtinIssuer ? '' : `, and agents.${agent}.issuers leaves out ${BUILTIN_ISSUER}`;
   return {
@@ -190,7 +190,7 @@ async function planAccess(loaded: Loaded, caller: CallerName, grant: Grant, opti
     scopes: [proof, ...alone].flatMap((one) => one?.scopes ?? []),
     warning: proof
       ? undefined
-      : `${agent} will refuse this credential: its card asks for ${describeNeeds(card, skills)}${distrust}`,
+      : `${agent} will refuse this credential: its card asks for ${describeRequiredFlags(card, skills)}${distrust}`,
   };
 }
 

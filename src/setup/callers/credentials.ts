@@ -1,13 +1,13 @@
 import { createHash, randomBytes } from 'node:crypto';
 import type { Config } from '../../config/config.ts';
 import { type ClientCertificate, makeClientCertificate, orgCaFile } from '../certs/certificates.ts';
-import type { Change } from '../editing/change.ts';
-import { type CallerName, findOrg } from '../input.ts';
+import type { ConfigEdit } from '../editing/config-edit.ts';
+import { type CallerName } from '../input.ts';
 
 /** Each kind of credential by its command-line flag, and the list that holds it in gateway.yaml. */
-export const KINDS = { key: 'keys', oauth: 'secrets', cert: 'certs', token: 'tokens' } as const;
-export type Kind = keyof typeof KINDS;
-export const ALL_KINDS = Object.keys(KINDS) as readonly Kind[];
+export const CREDENTIAL_LISTS = { key: 'keys', oauth: 'secrets', cert: 'certs', token: 'tokens' } as const;
+export type CredentialFlag = keyof typeof CREDENTIAL_LISTS;
+export const CREDENTIAL_FLAGS = Object.keys(CREDENTIAL_LISTS) as readonly CredentialFlag[];
 
 /** New credentials. Only their hashes are kept, so this is the one time that they are seen. */
 export interface Secrets {
@@ -18,10 +18,17 @@ export interface Secrets {
 }
 
 /** Makes a credential of each of these kinds and adds it to the caller's. Tokens are an outside issuer's to make. */
-export function issueCredentials(change: Change, caller: CallerName, kinds: readonly Kind[], days: number): Secrets {
-  const secret = (kind: Kind, prefix: string): string => {
+export function issueCredentials(
+  change: ConfigEdit,
+  caller: CallerName,
+  kinds: readonly CredentialFlag[],
+  days: number,
+): Secrets {
+  const secret = (kind: CredentialFlag, prefix: string): string => {
     const text = prefix + randomBytes(32).toString('base64url');
-    change.edit().append([...caller.path, KINDS[kind]], { sha256: createHash('sha256').update(text).digest('hex') });
+    change
+      .edit()
+      .append([...caller.path, CREDENTIAL_LISTS[kind]], { sha256: createHash('sha256').update(text).digest('hex') });
     return text;
   };
   // First, so that a new org's `ca` stands above its callers.
@@ -34,13 +41,13 @@ export function issueCredentials(change: Change, caller: CallerName, kinds: read
 }
 
 /** Pinned rather than named, so that a revoked certificate stays dead when a caller of that name is added again. */
-function issueCertificate(change: Change, caller: CallerName, days: number): ClientCertificate {
+function issueCertificate(change: ConfigEdit, caller: CallerName, days: number): ClientCertificate {
   const { made, writes } = makeClientCertificate(change.config, { ...caller, days });
   change.write(...writes);
   const gateway = change.edit();
   const caPath = ['orgs', caller.org, 'ca'];
-  if (!findOrg(change.config, caller.org)?.ca && !gateway.get(caPath)) gateway.set(caPath, orgCaFile(caller.org));
-  gateway.append([...caller.path, KINDS.cert], { sha256: made.sha256, expires: made.expires });
+  if (!change.config.registry.org(caller.org)?.ca && !gateway.get(caPath)) gateway.set(caPath, orgCaFile(caller.org));
+  gateway.append([...caller.path, CREDENTIAL_LISTS.cert], { sha256: made.sha256, expires: made.expires });
   return made;
 }
 

@@ -4,30 +4,30 @@ import type { Action } from '../../a2a/operations.ts';
 import type { Config } from '../../config/config.ts';
 import { isObject } from '../../core/json.ts';
 import { quote } from '../../core/refusal.ts';
-import { howToHold } from '../../policy/compile.ts';
-import { canHold, MODE_CHOICES } from '../../policy/modes.ts';
-import type { Change } from '../editing/change.ts';
+import { howToEnforce } from '../../policy/compile.ts';
+import { isEnforceable, MODE_CHOICES } from '../../policy/modes.ts';
+import type { ConfigEdit } from '../editing/config-edit.ts';
 import { requireAgent } from '../input.ts';
 import { CALLERS_POLICY, policyTemplate } from '../templates.ts';
 
-export interface Grant {
+export interface AllowOption {
   readonly agent: string;
   /** None for the whole agent. */
   readonly skills: readonly string[];
 }
 
 /** Reads `agent` and `agent:skill` into one grant for each agent. */
-export function parseGrants(config: Config, allowed: readonly string[]): Grant[] {
+export function parseAllowOptions(config: Config, allowed: readonly string[]): AllowOption[] {
   const byAgent = new Map<string, Set<string | undefined>>();
   for (const text of allowed) {
     const [agent = '', skill] = text.split(/:(.*)/s);
     const { skills } = requireAgent(config, agent);
     if (skill === '') throw new Error(`--allow ${quote(text)}: expected agent or agent:skill`);
-    if (skill !== undefined && !canHold(skills, skill)) {
+    if (skill !== undefined && !isEnforceable(skills, skill)) {
       const remedy =
         skills.enforce === undefined
-          ? `${agent} is all or nothing. To grant one skill, first ${howToHold(agent, skills, skill)} to ${MODE_CHOICES}`
-          : `nothing would hold a call to it. First ${howToHold(agent, skills, skill)}`;
+          ? `${agent} is all or nothing. To grant one skill, first ${howToEnforce(agent, skills, skill)} to ${MODE_CHOICES}`
+          : `nothing would hold a call to it. First ${howToEnforce(agent, skills, skill)}`;
       throw new Error(`cannot grant the skill ${quote(skill)}: ${remedy}. To grant every skill, use --allow ${agent}`);
     }
     byAgent.set(agent, (byAgent.get(agent) ?? new Set()).add(skill));
@@ -43,9 +43,13 @@ export function parseGrants(config: Config, allowed: readonly string[]): Grant[]
 
 /** Writes a caller's rules and its limit, and returns the file that they went into. */
 export function addToPolicy(
-  change: Change,
+  change: ConfigEdit,
   caller: string,
-  { grants, actions, quotas }: { grants: readonly Grant[]; actions: readonly Action[]; quotas: readonly string[] },
+  {
+    grants,
+    actions,
+    quotas,
+  }: { grants: readonly AllowOption[]; actions: readonly Action[]; quotas: readonly string[] },
 ): string | undefined {
   if (grants.length === 0 && quotas.length === 0) return undefined;
   const { config } = change;
@@ -71,7 +75,7 @@ export function addToPolicy(
 }
 
 /** Takes a caller out of every rule and limit that names it, and returns the names of those that were its alone. */
-export function removeFromPolicies(change: Change, caller: string): string[] {
+export function removeFromPolicies(change: ConfigEdit, caller: string): string[] {
   const { rules, quotas } = change.config;
   const naming = [...rules, ...quotas].filter(({ callers }) => callers.includes(caller));
   const removed: string[] = [];

@@ -1,10 +1,10 @@
 import type { Config } from '../../config/config.ts';
 import type { CallerConfig } from '../../config/schema/orgs.ts';
 import { formatInstant } from '../certs/certificates.ts';
-import { ALL_KINDS, KINDS, type Kind } from './credentials.ts';
+import { CREDENTIAL_FLAGS, CREDENTIAL_LISTS, type CredentialFlag } from './credentials.ts';
 
 export interface CredentialFacts {
-  readonly kind: Kind;
+  readonly kind: CredentialFlag;
   /** Enough to tell it from the caller's others. */
   readonly label: string;
   readonly expires?: string;
@@ -18,23 +18,21 @@ export interface CallerFacts {
 }
 
 export function listCallers(config: Config): CallerFacts[] {
-  return Object.entries(config.orgs).flatMap(([org, { external, callers }]) =>
-    Object.entries(callers).map(([name, caller]) => ({
-      caller: `${org}/${name}`,
-      external,
-      scopes: caller.scopes,
-      credentials: ALL_KINDS.flatMap((kind) =>
-        caller[KINDS[kind]].map((entry) => ({
-          kind,
-          label: labelOf(entry),
-          expires: entry.expires === undefined ? undefined : formatInstant(entry.expires),
-        })),
-      ),
-    })),
-  );
+  return config.registry.callers.map((caller) => ({
+    caller: caller.id,
+    external: caller.external,
+    scopes: caller.scopes,
+    credentials: CREDENTIAL_FLAGS.flatMap((kind) =>
+      caller[CREDENTIAL_LISTS[kind]].map((entry) => ({
+        kind,
+        label: labelOf(entry),
+        expires: entry.expires === undefined ? undefined : formatInstant(entry.expires),
+      })),
+    ),
+  }));
 }
 
-function labelOf(entry: CallerConfig[(typeof KINDS)[Kind]][number]): string {
+function labelOf(entry: CallerConfig[(typeof CREDENTIAL_LISTS)[CredentialFlag]][number]): string {
   if ('issuer' in entry) return `${entry.issuer}:${entry.subject}`;
   const { sha256, san, cn }: CallerConfig['certs'][number] = entry;
   return san ?? cn ?? `sha256:${sha256?.slice(0, 8)}`;

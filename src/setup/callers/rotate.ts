@@ -2,21 +2,21 @@ import { existsSync } from 'node:fs';
 import type { Config } from '../../config/config.ts';
 import type { CallerConfig } from '../../config/schema/orgs.ts';
 import { formatInstant, keyFileOf, orgCaFile } from '../certs/certificates.ts';
-import { type Change, type Committed, changeConfig } from '../editing/change.ts';
-import { type CallerName, findOrg, parseCallerName, requireCaller } from '../input.ts';
+import { type Committed, type ConfigEdit, changeConfig } from '../editing/config-edit.ts';
+import { type CallerName, parseCallerName } from '../input.ts';
 import {
-  ALL_KINDS,
+  CREDENTIAL_FLAGS,
+  CREDENTIAL_LISTS,
+  type CredentialFlag,
   certificateObstacle,
   issueCredentials,
-  KINDS,
-  type Kind,
   keyAloneIsRefused,
   type Secrets,
 } from './credentials.ts';
 
 export interface Rotation {
   /** None for every kind that the caller has and the gateway can make. */
-  readonly kinds: readonly Kind[];
+  readonly kinds: readonly CredentialFlag[];
   /** How long the old ones go on working, in milliseconds. Infinity leaves them alone. */
   readonly overlap: number;
   readonly days: number;
@@ -33,18 +33,20 @@ export function rotateCaller(configFile: string, id: string, rotation: Rotation)
   const caller = parseCallerName(id);
   return changeConfig(configFile, (change) => {
     const { config } = change;
-    const current = requireCaller(config, caller);
+    const current = config.registry.requireCaller(id);
     const kinds = rotation.kinds.length > 0 ? rotation.kinds : renewableKinds(config, caller, current);
     if (kinds.length === 0) {
       throw new Error(`${id} has no credential that the gateway made; --key, --oauth or --cert gives it one`);
     }
-    const holds = (kind: Kind): boolean => kinds.includes(kind) || current[KINDS[kind]].length > 0;
-    if (findOrg(config, caller.org)?.external && ALL_KINDS.every((kind) => kind === 'key' || !holds(kind))) {
+    const holds = (kind: CredentialFlag): boolean => kinds.includes(kind) || current[CREDENTIAL_LISTS[kind]].length > 0;
+    if (config.registry.org(caller.org)?.external && CREDENTIAL_FLAGS.every((kind) => kind === 'key' || !holds(kind))) {
       throw new Error(keyAloneIsRefused(caller.org));
     }
     const secrets = issueCredentials(change, caller, kinds, rotation.days);
     const ends = Number.isFinite(rotation.overlap)
-      ? kinds.flatMap((kind) => retire(change, [...caller.path, KINDS[kind]], current[KINDS[kind]], rotation.overlap))
+      ? kinds.flatMap((kind) =>
+          retire(change, [...caller.path, CREDENTIAL_LISTS[kind]], current[CREDENTIAL_LISTS[kind]], rotation.overlap),
+        )
       : [];
     const obstacle = kinds.includes('cert') ? certificateObstacle(config) : undefined;
     return {
@@ -57,16 +59,16 @@ export function rotateCaller(configFile: string, id: string, rotation: Rotation)
 }
 
 /** Certificates from a partner's own CA are the partner's to renew. */
-function renewableKinds(config: Config, { org }: CallerName, current: CallerConfig): Kind[] {
+function renewableKinds(config: Config, { org }: CallerName, current: CallerConfig): CredentialFlag[] {
   const hasOurCertificate =
     current.certs.some((entry) => entry.sha256) && existsSync(config.resolve(keyFileOf(orgCaFile(org))));
-  const kinds: readonly Kind[] = hasOurCertificate ? ['key', 'oauth', 'cert'] : ['key', 'oauth'];
-  return kinds.filter((kind) => current[KINDS[kind]].length > 0);
+  const kinds: readonly CredentialFlag[] = hasOurCertificate ? ['key', 'oauth', 'cert'] : ['key', 'oauth'];
+  return kinds.filter((kind) => current[CREDENTIAL_LISTS[kind]].length > 0);
 }
 
 /** Ends the old entries at the head of a list, never later than they would have ended. Returns the times that are left. */
 function retire(
-  change: Change,
+  change: ConfigEdit,
   list: CallerName['path'],
   old: readonly { readonly expires?: number }[],
   overlap: number,

@@ -1,6 +1,6 @@
 import type { Endpoint } from '../../a2a/card.ts';
 import { withQuery } from '../../bindings/binding.ts';
-import { type Proof, placeKey } from '../agents/proof.ts';
+import { type CredentialChoice, placeKey } from '../agents/credential-choice.ts';
 import { sampleSend } from '../agents/sample-call.ts';
 import type { Secrets } from './credentials.ts';
 
@@ -15,7 +15,7 @@ export interface Example {
   readonly ca: string | undefined;
   readonly caller: string;
   readonly secrets: Secrets;
-  readonly proof: Proof;
+  readonly proof: CredentialChoice;
   readonly skill: string | undefined;
   readonly text: string;
 }

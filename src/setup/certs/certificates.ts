@@ -173,11 +173,11 @@ export function listCertificates(config: Config): CertificateFacts[] {
     note(upstreamTls?.cert, `shown to agent ${name}`);
   }
   const pins = new Map<string | undefined, string>();
-  for (const [org, { ca, callers }] of Object.entries(config.orgs)) {
+  for (const { name: org, ca, callers } of config.registry.orgs) {
     note(ca, `CA of ${org}`);
-    for (const [name, { certs }] of Object.entries(callers)) {
+    for (const { id, certs } of callers) {
       for (const { sha256, expires = Number.POSITIVE_INFINITY } of certs) {
-        if (expires > Date.now()) pins.set(sha256, `caller ${org}/${name}`);
+        if (expires > Date.now()) pins.set(sha256, `caller ${id}`);
       }
     }
   }

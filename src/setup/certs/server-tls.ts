@@ -1,5 +1,5 @@
 import { existsSync } from 'node:fs';
-import { type Committed, changeConfig } from '../editing/change.ts';
+import { type Committed, changeConfig } from '../editing/config-edit.ts';
 import { makeServerCertificate, SERVER_TLS, type ServerCertificate, serverCertificate } from './certificates.ts';
 
 export interface ServerOptions {

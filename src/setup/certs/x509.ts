@@ -11,7 +11,7 @@ export interface KeyedCertificate {
   readonly key: string;
 }
 
-export interface Subject {
+export interface CertificateSubject {
   readonly org: string;
   readonly name: string;
   readonly days: number;
@@ -19,21 +19,25 @@ export interface Subject {
 
 const ALT_NAME = { dns: 2, uri: 6, ip: 7 } as const;
 
-export function createAuthority(subject: Subject): KeyedCertificate {
+export function createAuthority(subject: CertificateSubject): KeyedCertificate {
   return create(subject, 3072, undefined, [
     { name: 'basicConstraints', critical: true, cA: true, pathLenConstraint: 0 },
     { name: 'keyUsage', critical: true, keyCertSign: true, cRLSign: true },
   ]);
 }
 
-export function issueServer(authority: KeyedCertificate, subject: Subject, hosts: readonly string[]): KeyedCertificate {
+export function issueServer(
+  authority: KeyedCertificate,
+  subject: CertificateSubject,
+  hosts: readonly string[],
+): KeyedCertificate {
   const names = hosts.map((host) =>
     isIP(host) ? { type: ALT_NAME.ip, ip: host } : { type: ALT_NAME.dns, value: host },
   );
   return create(subject, 2048, authority, leafExtensions('serverAuth', names));
 }
 
-export function issueClient(authority: KeyedCertificate, subject: Subject, uri: string): KeyedCertificate {
+export function issueClient(authority: KeyedCertificate, subject: CertificateSubject, uri: string): KeyedCertificate {
   return create(subject, 2048, authority, leafExtensions('clientAuth', [{ type: ALT_NAME.uri, value: uri }]));
 }
 
@@ -58,7 +62,7 @@ function leafExtensions(purpose: 'serverAuth' | 'clientAuth', altNames: readonly
 }
 
 function create(
-  subject: Subject,
+  subject: CertificateSubject,
   modulusLength: number,
   authority: KeyedCertificate | undefined,
   extensions: readonly object[],

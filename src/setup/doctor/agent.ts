@@ -7,19 +7,19 @@ import { anonymousRule, type Config } from '../../config/config.ts';
 import type { AgentConfig } from '../../config/schema/agent.ts';
 import { bareHost } from '../../core/network.ts';
 import { messageOf, quote } from '../../core/refusal.ts';
-import { chooseProof, placeKey } from '../agents/proof.ts';
+import { chooseCredentials, placeKey } from '../agents/credential-choice.ts';
 import { tryReadCard } from '../agents/read-card.ts';
 import { plainestEndpoint, type SampleCall, sampleGet, sampleSend } from '../agents/sample-call.ts';
 import { withTrueVersion } from '../agents/true-version.ts';
-import { describePush, publicEndpoint } from '../callers/welcome.ts';
+import { describePush, publicEndpoint } from '../callers/onboarding.ts';
 import { privateCaFile } from '../certs/certificates.ts';
 import type { Loaded } from '../editing/draft.ts';
 import { agentUrl, requireAgent } from '../input.ts';
 import { about, type Finding } from './findings.ts';
-import { type Answer, get, probe, Silence } from './probe.ts';
+import { get, type ProbeResponse, ProbeTimeout, probe } from './probe.ts';
 
 /** A message that the operator has asked to be sent. */
-export interface Trial {
+export interface TestSend {
   readonly text: string;
   readonly key: string;
 }
@@ -27,7 +27,7 @@ export interface Trial {
 const USUAL_ENDPOINT: Endpoint = { binding: 'jsonrpc', version: '0.3', path: '/' };
 
 /** Looks at one agent as a caller would, through the gateway and around it. */
-export async function examineAgent(loaded: Loaded, agent: string, trial: Trial | undefined): Promise<Finding[]> {
+export async function examineAgent(loaded: Loaded, agent: string, trial: TestSend | undefined): Promise<Finding[]> {
   const { config, draft } = loaded;
   const settings = requireAgent(config, agent);
   const url = agentUrl(config, agent);
@@ -47,7 +47,7 @@ export async function examineAgent(loaded: Loaded, agent: string, trial: Trial |
   const { finding, card = original } = examineCard(config, agent, published);
   const spoken = trial && original ? await withTrueVersion(config, agent, original) : card;
   const { endpoint = USUAL_ENDPOINT, endpointUrl = url } = (spoken && publicEndpoint(config, agent, spoken)) ?? {};
-  const takesPush = Object.values(config.orgs).some(({ webhooks }) => webhooks.length > 0);
+  const takesPush = config.registry.orgs.some(({ webhooks }) => webhooks.length > 0);
   return [
     finding,
     judgeStranger(config, agent, await probe(sampleGet(endpointUrl, endpoint), { ca })),
@@ -65,7 +65,11 @@ async function readAsStranger(config: Config, agent: string): Promise<Card | und
   return card instanceof Error ? undefined : card;
 }
 
-function examineCard(config: Config, agent: string, { status, text }: Answer): { finding: Finding; card?: Card } {
+function examineCard(
+  config: Config,
+  agent: string,
+  { status, text }: ProbeResponse,
+): { finding: Finding; card?: Card } {
   const found = about(agent, 'card');
   const settings = requireAgent(config, agent);
   if (status === 401 && settings.cardAccess === 'authenticated') {
@@ -106,7 +110,7 @@ function internalAddresses(card: string, settings: AgentConfig, publicHost: stri
   return [...new Set(urls.filter(isInternal).map(({ host }) => host))];
 }
 
-function judgeStranger(config: Config, agent: string, answer: Answer | Error): Finding {
+function judgeStranger(config: Config, agent: string, answer: ProbeResponse | Error): Finding {
   const found = about(agent, 'guard');
   if (answer instanceof Error) return found.fail(`no answer to a call: ${answer.message}`);
   if (answer.status === 401) return found.ok('a call with no credential is refused');
@@ -132,7 +136,7 @@ async function examineBypass(agent: string, settings: AgentConfig, card: Card | 
   const examine = async (url: string): Promise<Finding> => {
     const target = endpoint ? new URL(url).origin + endpoint.path : url;
     const answer = await probe(sampleGet(target, endpoint ?? USUAL_ENDPOINT), { unverified: true });
-    if (answer instanceof Silence) {
+    if (answer instanceof ProbeTimeout) {
       return found.warn(`${url} is open to this machine, and may be hung: ${answer.message}`);
     }
     if (answer instanceof Error) return found.ok(`${url} does not answer this machine`);
@@ -150,7 +154,7 @@ async function sendTrial(
   key: string,
 ): Promise<Finding> {
   const found = about(agent, 'send');
-  const proof = chooseProof(card, [], { kinds: ['key'], external: false, builtinIssuer: false });
+  const proof = chooseCredentials(card, [], { kinds: ['key'], external: false, builtinIssuer: false });
   if (!proof) return found.fail('its card does not take an API key alone, and --send has nothing else');
   const { headers, query } = placeKey(proof.keyIn, key);
   const answer = await probe(
@@ -163,7 +167,7 @@ async function sendTrial(
     : found.fail(describeFailure(answer));
 }
 
-function describeFailure({ status, text }: Pick<Answer, 'status' | 'text'>): string {
+function describeFailure({ status, text }: Pick<ProbeResponse, 'status' | 'text'>): string {
   return `HTTP ${status}: ${(errorIn(text) ?? text).slice(0, 300)}`;
 }
 

@@ -9,7 +9,7 @@ import { listCallers } from '../callers/list.ts';
 import { serverCertificate } from '../certs/certificates.ts';
 import { loadSettings } from '../editing/draft.ts';
 import { requireAgent } from '../input.ts';
-import { examineAgent, type Trial } from './agent.ts';
+import { examineAgent, type TestSend } from './agent.ts';
 import { about, type Finding, judgeClock, judgeExpiry } from './findings.ts';
 import { get, probe } from './probe.ts';
 
@@ -34,7 +34,7 @@ const DATE_ERROR = 2 * SECOND;
 
 export interface DoctorOptions extends AdminOptions {
   readonly agent: string | undefined;
-  readonly trial: Trial | undefined;
+  readonly trial: TestSend | undefined;
 }
 
 export async function doctor(configFile: string, options: DoctorOptions): Promise<Finding[]> {

@@ -5,7 +5,7 @@ import { fetchWhole } from '../../core/fetch.ts';
 import { messageOf } from '../../core/refusal.ts';
 import type { SampleCall } from '../agents/sample-call.ts';
 
-export interface Answer {
+export interface ProbeResponse {
   readonly status: number;
   readonly text: string;
   /** How far the server's clock is ahead of ours, in milliseconds, if it tells the time. */
@@ -21,12 +21,12 @@ export interface ProbeOptions {
 }
 
 /** The connection was accepted, and then nothing came. */
-export class Silence extends Error {}
+export class ProbeTimeout extends Error {}
 
 export const get = (url: string): SampleCall => ({ method: 'GET', url, headers: {} });
 
 /** One request on a connection of its own. An Error stands for no answer. */
-export async function probe({ url, ...call }: SampleCall, options: ProbeOptions = {}): Promise<Answer | Error> {
+export async function probe({ url, ...call }: SampleCall, options: ProbeOptions = {}): Promise<ProbeResponse | Error> {
   const { ca, unverified, deadline = 5 * SECOND } = options;
   let dispatcher: Agent | undefined;
   let connected = false;
@@ -40,7 +40,8 @@ export async function probe({ url, ...call }: SampleCall, options: ProbeOptions 
     const skew = Date.parse(String(headers.date)) - Date.now();
     return { status, skew: Number.isNaN(skew) ? undefined : skew, text: new TextDecoder().decode(body) };
   } catch (error) {
-    if (connected && signal.aborted) return new Silence(`connected, but got no reply in ${formatDuration(deadline)}`);
+    if (connected && signal.aborted)
+      return new ProbeTimeout(`connected, but got no reply in ${formatDuration(deadline)}`);
     return new Error(messageOf(error), { cause: error });
   } finally {
     await dispatcher?.destroy();

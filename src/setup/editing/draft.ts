@@ -7,14 +7,14 @@ import { gatewaySchema } from '../../config/schema/gateway.ts';
 import { policySchema } from '../../config/schema/policy.ts';
 import { Sources } from '../../config/sources.ts';
 import { formatPath, type Path } from '../../core/json.ts';
+import { type UnsetVariable, withPlaceholders } from './env-placeholders.ts';
 import type { FileWrite } from './files.ts';
-import { type Unset, withStandIns } from './stand-ins.ts';
 
 /** The config's files as they would be after some writes, with stand-ins for variables that are not set. */
 export class Draft extends Sources {
   readonly #configFile: string;
   readonly #writes: ReadonlyMap<string, Buffer>;
-  readonly #unset = new Map<string, readonly Unset[]>();
+  readonly #unset = new Map<string, readonly UnsetVariable[]>();
 
   constructor(configFile: string, writes: readonly FileWrite[] = []) {
     super();
@@ -27,7 +27,7 @@ export class Draft extends Sources {
     const bytes = this.#writes.get(file) ?? super.read(path);
     const isConfig = file === this.#configFile;
     if (!(isConfig || /\.ya?ml$/i.test(file)) || !isUtf8(bytes)) return bytes;
-    const { text, unset } = withStandIns(bytes.toString(), isConfig ? gatewaySchema : policySchema);
+    const { text, unset } = withPlaceholders(bytes.toString(), isConfig ? gatewaySchema : policySchema);
     this.#unset.set(file, unset);
     return Buffer.from(text);
   }
@@ -42,7 +42,7 @@ export class Draft extends Sources {
   }
 
   /** The settings of gateway.yaml at or below `path` that have a stand-in. */
-  unsetAt(...path: Path): readonly Unset[] {
+  unsetAt(...path: Path): readonly UnsetVariable[] {
     return (this.#unset.get(this.#configFile) ?? []).filter((site) => path.every((step, at) => site.path[at] === step));
   }
 

@@ -1,8 +1,8 @@
 import { join } from 'node:path';
 import { type Clock, MINUTE, SECOND } from '../../core/clock.ts';
-import { MeterBook } from '../meter-book.ts';
-import type { Meter, Reading } from '../meters.ts';
-import { type Change, checkFormat, FORMAT, type Store, type StoreContext, type Tallies } from '../store.ts';
+import { MemoryMeters } from '../memory-meters.ts';
+import type { Meter, MeterReading } from '../meters.ts';
+import { checkFormat, FORMAT, type Store, type StoreContext, type StoreWrite, type UsageRows } from '../store.ts';
 import { Disk } from './disk.ts';
 
 const RECORD = 'r:';
@@ -12,7 +12,7 @@ const USAGE = 'u:';
 /** The store of a single gateway: records in LevelDB, and meters in memory, saved every second. */
 export class EmbeddedStore implements Store {
   readonly #disk: Disk;
-  readonly #book: MeterBook;
+  readonly #book: MemoryMeters;
   readonly #clock: Clock;
   readonly #saveTimer: NodeJS.Timeout;
   #sweepTimer: NodeJS.Timeout | undefined;
@@ -21,7 +21,7 @@ export class EmbeddedStore implements Store {
   private constructor(disk: Disk, clock: Clock) {
     this.#disk = disk;
     this.#clock = clock;
-    this.#book = new MeterBook(clock, (key) => disk.get(METER + key));
+    this.#book = new MemoryMeters(clock, (key) => disk.get(METER + key));
     this.#saveTimer = setInterval(() => void this.#saveMeters(), SECOND).unref();
     this.#sweepIn(SECOND);
   }
@@ -59,7 +59,7 @@ export class EmbeddedStore implements Store {
     return found;
   }
 
-  async apply(changes: readonly Change[]): Promise<void> {
+  async apply(changes: readonly StoreWrite[]): Promise<void> {
     let hasRecords = false;
     for (const change of changes) {
       if (change.kind === 'put') {
@@ -80,16 +80,16 @@ export class EmbeddedStore implements Store {
     if (hasRecords) await this.#disk.commit();
   }
 
-  admit(meters: readonly Meter[], holder: string): Reading[] {
+  admit(meters: readonly Meter[], holder: string): MeterReading[] {
     return this.#book.admit(meters, holder);
   }
 
-  async read(meters: readonly Meter[]): Promise<Reading[]> {
+  async read(meters: readonly Meter[]): Promise<MeterReading[]> {
     return this.#book.read(meters);
   }
 
   /** A batch that failed left nothing behind, so its id is not needed. */
-  async addUsage(month: string, _batchId: string, rows: Tallies): Promise<void> {
+  async addUsage(month: string, _batchId: string, rows: UsageRows): Promise<void> {
     this.#disk.assertWritable();
     const sums = [...rows].map(([row, amounts]) => {
       const key = `${USAGE}${month}:${row}`;
@@ -100,7 +100,7 @@ export class EmbeddedStore implements Store {
     await this.#disk.commit();
   }
 
-  async usage(month: string): Promise<Tallies> {
+  async usage(month: string): Promise<UsageRows> {
     const rows = await this.#disk.list(`${USAGE}${month}:`);
     return new Map(rows.map(([row, text]) => [row, text.split(' ').map(Number)]));
   }

@@ -1,19 +1,19 @@
 import { SECOND } from '../../core/clock.ts';
 import { type StoreContext, storeUnavailable } from '../store.ts';
-import type { Client } from './connect.ts';
+import type { RedisClient } from './connect.ts';
 import { SCRIPT } from './script.ts';
 
-export type Argument = string | number;
+export type ScriptArgument = string | number;
 
 /** One operation of the script. On a cluster, all its keys are in one slot. */
-export interface Request {
+export interface ScriptCall {
   readonly operation: 'get' | 'claim' | 'swap' | 'apply' | 'admit' | 'read' | 'addUsage' | 'usage';
   readonly keys: string[];
-  readonly args: Argument[];
+  readonly args: ScriptArgument[];
 }
 
 interface Waiting {
-  readonly request: Request;
+  readonly request: ScriptCall;
   readonly resolve: (result: unknown) => void;
   readonly reject: (error: unknown) => void;
 }
@@ -22,7 +22,7 @@ type Reply = [now: number, ...results: [ok: 0 | 1, result: unknown][]];
 
 interface Scripted {
   readonly status: string;
-  runBatch(keyCount: number, keys: string[], args: Argument[]): Promise<Reply>;
+  runBatch(keyCount: number, keys: string[], args: ScriptArgument[]): Promise<Reply>;
 }
 
 /** Keeps one script from holding up the server's other clients. */
@@ -41,9 +41,9 @@ export class Batcher {
   /** For each lane, its server's clock less our monotonic one. It errs ahead, so nothing is wrongly thought late. */
   readonly #offsets = new Map<string, number>();
 
-  constructor(client: Client, timeoutMs: number, context: StoreContext, onFailure: (error: unknown) => void) {
+  constructor(client: RedisClient, timeoutMs: number, context: StoreContext, onFailure: (error: unknown) => void) {
     client.defineCommand('runBatch', { lua: SCRIPT });
-    this.#client = client as Client & Scripted;
+    this.#client = client as RedisClient & Scripted;
     this.#timeoutMs = timeoutMs;
     this.#context = context;
     this.#onFailure = onFailure;
@@ -55,7 +55,7 @@ export class Batcher {
     return offset === undefined ? this.#context.clock() : performance.now() + offset;
   }
 
-  run<Result>(lane: string, request: Request): Promise<Result> {
+  run<Result>(lane: string, request: ScriptCall): Promise<Result> {
     return new Promise<unknown>((resolve, reject) => {
       if (this.#lanes.size === 0) setImmediate(() => this.#flush());
       const waiting = this.#lanes.get(lane);
@@ -73,7 +73,7 @@ export class Batcher {
 
   async #send(lane: string, batch: readonly Waiting[]): Promise<void> {
     const keys: string[] = [];
-    const args: Argument[] = [Math.ceil(this.now(lane) + this.#timeoutMs)];
+    const args: ScriptArgument[] = [Math.ceil(this.now(lane) + this.#timeoutMs)];
     for (const { request } of batch) {
       keys.push(...request.keys);
       args.push(request.operation, request.keys.length, request.args.length, ...request.args);

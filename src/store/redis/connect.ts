@@ -7,7 +7,7 @@ import { formatAddress } from '../../core/network.ts';
 import { messageOf } from '../../core/refusal.ts';
 import { redisTls } from './tls.ts';
 
-export type Client = Redis | Cluster;
+export type RedisClient = Redis | Cluster;
 
 const START_TIMEOUT = 5 * SECOND;
 
@@ -19,7 +19,7 @@ export function describeRedis({ url, cluster, sentinels = [] }: RedisConfig): st
 }
 
 /** A client that is ready, and from then on reconnects by itself. It never queues or resends a command. */
-export async function connect(config: Config, redis: RedisConfig): Promise<Client> {
+export async function connect(config: Config, redis: RedisConfig): Promise<RedisClient> {
   const client = createClient(config, redis);
   let lastError: unknown = new Error('it did not answer');
   client.on('error', (error: Error & { lastNodeError?: Error }) => {
@@ -39,7 +39,7 @@ export async function connect(config: Config, redis: RedisConfig): Promise<Clien
 }
 
 /** Refuses a server that may evict keys, since that would refill quotas and orphan tasks without a sign. */
-export async function checkServers(client: Client, where: string, log: Log): Promise<void> {
+export async function checkServers(client: RedisClient, where: string, log: Log): Promise<void> {
   const servers = client instanceof Cluster ? client.nodes('master') : [client];
   const reports = await Promise.all(
     servers.map((server) =>
@@ -60,7 +60,7 @@ export async function checkServers(client: Client, where: string, log: Log): Pro
   }
 }
 
-function createClient(config: Config, redis: RedisConfig): Client {
+function createClient(config: Config, redis: RedisConfig): RedisClient {
   const tls = redisTls(config);
   const patience = Math.max(2 * SECOND, 4 * config.timeouts.store);
   const server = {

@@ -6,7 +6,7 @@ const SHARDS = Array.from({ length: 16 }, (_, shard) => `{r${shard}}`);
  * Names keys. One call's limits span callers, orgs and agents, so all meters share a slot. On a cluster, records
  * spread over a few slots: enough to use its nodes, and few enough that requests still travel in batches.
  */
-export class Layout {
+export class KeyLayout {
   readonly meterLane = METERS;
   readonly lanes: readonly string[];
   readonly #prefix: string;

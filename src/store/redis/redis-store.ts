@@ -4,20 +4,20 @@ import type { RedisConfig } from '../../config/schema/redis.ts';
 import { DAY, MINUTE, SECOND } from '../../core/clock.ts';
 import type { Log } from '../../core/log.ts';
 import { messageOf, Refusal } from '../../core/refusal.ts';
-import { MeterBook } from '../meter-book.ts';
-import type { Meter, Reading } from '../meters.ts';
+import { MemoryMeters } from '../memory-meters.ts';
+import type { Meter, MeterReading } from '../meters.ts';
 import {
-  type Change,
   checkFormat,
   FORMAT,
   type Store,
   type StoreContext,
+  type StoreWrite,
   storeUnavailable,
-  type Tallies,
+  type UsageRows,
 } from '../store.ts';
-import { Batcher, type Request } from './batcher.ts';
-import { type Client, checkServers, connect, describeRedis } from './connect.ts';
-import { Layout } from './layout.ts';
+import { Batcher, type ScriptCall } from './batcher.ts';
+import { checkServers, connect, describeRedis, type RedisClient } from './connect.ts';
+import { KeyLayout } from './layout.ts';
 
 type RawReading = [fits: 0 | 1, used: string, resetMs: number, holders?: string[]];
 
@@ -27,26 +27,26 @@ const BATCH_MEMORY = DAY / 4;
 
 /** The store that replicas share: one server, a master behind sentinels, or a cluster. */
 export class RedisStore implements Store {
-  readonly #client: Client;
+  readonly #client: RedisClient;
   readonly #batcher: Batcher;
-  readonly #layout: Layout;
+  readonly #layout: KeyLayout;
   readonly #log: Log;
   /** With `onStoreFailure: local`: the counts as this replica last knew them. */
-  readonly #local: MeterBook | undefined;
+  readonly #local: MemoryMeters | undefined;
   readonly #trimTimer: NodeJS.Timeout | undefined;
   /** Why writes fail, until a probe succeeds. */
   #fault: unknown;
   #probeTimer: NodeJS.Timeout | undefined;
   #serving = false;
 
-  private constructor(client: Client, config: Config, redis: RedisConfig, context: StoreContext) {
+  private constructor(client: RedisClient, config: Config, redis: RedisConfig, context: StoreContext) {
     this.#client = client;
-    this.#layout = new Layout(redis.prefix, redis.cluster !== undefined);
+    this.#layout = new KeyLayout(redis.prefix, redis.cluster !== undefined);
     this.#log = context.log;
     this.#batcher = new Batcher(client, config.timeouts.store, context, (error) => this.#fail(error));
     client.on('close', () => this.#fail(new Error('the connection to Redis was closed')));
     if (config.onStoreFailure === 'local') {
-      const local = new MeterBook(context.clock, () => undefined);
+      const local = new MemoryMeters(context.clock, () => undefined);
       this.#local = local;
       this.#trimTimer = setInterval(() => {
         local.takeUnsaved();
@@ -75,7 +75,7 @@ export class RedisStore implements Store {
     return Promise.all(
       keys.map(async (key) => {
         const lane = this.#layout.laneOf(key);
-        const request: Request = { operation: 'get', keys: [this.#layout.record(lane, key)], args: [] };
+        const request: ScriptCall = { operation: 'get', keys: [this.#layout.record(lane, key)], args: [] };
         return (await this.#batcher.run<string | null>(lane, request)) ?? undefined;
       }),
     );
@@ -89,12 +89,12 @@ export class RedisStore implements Store {
   async swap(key: string, expected: string | undefined, value: string, ttlMs: number): Promise<string | undefined> {
     const lane = this.#layout.laneOf(key);
     const args = [value, expiry(ttlMs), expected === undefined ? 0 : 1, expected ?? ''];
-    const request: Request = { operation: 'swap', keys: [this.#layout.record(lane, key)], args };
+    const request: ScriptCall = { operation: 'swap', keys: [this.#layout.record(lane, key)], args };
     return (await this.#batcher.run<string | null>(lane, request)) ?? undefined;
   }
 
-  async apply(changes: readonly Change[]): Promise<void> {
-    const requests = new Map<string, Request>();
+  async apply(changes: readonly StoreWrite[]): Promise<void> {
+    const requests = new Map<string, ScriptCall>();
     let hasRecords = false;
     for (const change of changes) {
       const isRecord = change.kind === 'put' || change.kind === 'delete';
@@ -112,7 +112,7 @@ export class RedisStore implements Store {
     }
   }
 
-  admit(meters: readonly Meter[], holder: string): Reading[] | Promise<Reading[]> {
+  admit(meters: readonly Meter[], holder: string): MeterReading[] | Promise<MeterReading[]> {
     const local = this.#local;
     if (local && this.#fault) return local.admit(meters, holder);
     const shared = this.#weigh({ operation: 'admit', keys: [], args: [holder] }, meters);
@@ -126,11 +126,11 @@ export class RedisStore implements Store {
     );
   }
 
-  read(meters: readonly Meter[]): Promise<Reading[]> {
+  read(meters: readonly Meter[]): Promise<MeterReading[]> {
     return this.#weigh({ operation: 'read', keys: [], args: [] }, meters);
   }
 
-  async addUsage(month: string, batchId: string, rows: Tallies): Promise<void> {
+  async addUsage(month: string, batchId: string, rows: UsageRows): Promise<void> {
     const { meterLane } = this.#layout;
     await this.#batcher.run(meterLane, {
       operation: 'addUsage',
@@ -139,11 +139,11 @@ export class RedisStore implements Store {
     });
   }
 
-  async usage(month: string): Promise<Tallies> {
+  async usage(month: string): Promise<UsageRows> {
     const rows = new Map<string, number[]>();
     let cursor = '0';
     do {
-      const request: Request = { operation: 'usage', keys: [this.#layout.usage(month)], args: [cursor] };
+      const request: ScriptCall = { operation: 'usage', keys: [this.#layout.usage(month)], args: [cursor] };
       const [next, pairs] = await this.#batcher.run<[string, string[]]>(this.#layout.meterLane, request);
       for (let at = 0; at < pairs.length; at += 2) {
         const [row = '', text = ''] = pairs.slice(at, at + 2);
@@ -186,7 +186,7 @@ export class RedisStore implements Store {
     return this.#batcher.run(lane, { operation: 'claim', keys: [key], args: [value, expiry(ttlMs)] });
   }
 
-  async #weigh(request: Request, meters: readonly Meter[]): Promise<Reading[]> {
+  async #weigh(request: ScriptCall, meters: readonly Meter[]): Promise<MeterReading[]> {
     for (const meter of meters) this.#encodeMeter(request, meter);
     const readings = await this.#batcher.run<RawReading[]>(this.#layout.meterLane, request);
     return readings.map(([fits, used, resetMs, holders]) => ({
@@ -197,7 +197,7 @@ export class RedisStore implements Store {
     }));
   }
 
-  #encodeMeter({ keys, args }: Request, meter: Meter): void {
+  #encodeMeter({ keys, args }: ScriptCall, meter: Meter): void {
     keys.push(this.#layout.meter(meter.key));
     args.push(meter.kind, meter.limit, meter.shadow ? 1 : 0, meter.kind === 'leases' ? 1 : meter.cost);
     if (meter.kind === 'window') {
@@ -208,7 +208,7 @@ export class RedisStore implements Store {
     }
   }
 
-  #encodeChange(request: Request, lane: string, change: Change): void {
+  #encodeChange(request: ScriptCall, lane: string, change: StoreWrite): void {
     const { keys, args } = request;
     args.push(change.kind === 'put' && change.ifAbsent ? 'putIfAbsent' : change.kind);
     if (change.kind === 'charge') {

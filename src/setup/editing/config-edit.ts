@@ -6,7 +6,7 @@ import { type FileWrite, readIfThere, withLock, writeAll } from './files.ts';
 import { YamlEditor } from './yaml-editor.ts';
 
 /** Edits to a config and the files around it, none of which is on disk yet. */
-export class Change {
+export class ConfigEdit {
   readonly config: Config;
   readonly draft: Draft;
   readonly #files: FileWrite[] = [];
@@ -53,10 +53,10 @@ export interface Committed {
 /** Makes a change, one command at a time, and writes it only if it breaks nothing. */
 export async function changeConfig<T extends object>(
   configFile: string,
-  make: (change: Change) => T | Promise<T>,
+  make: (change: ConfigEdit) => T | Promise<T>,
 ): Promise<T & Committed> {
   const run = async (): Promise<T & Committed> => {
-    const change = new Change(configFile);
+    const change = new ConfigEdit(configFile);
     const result = await make(change);
     return { ...result, problems: await change.commit() };
   };

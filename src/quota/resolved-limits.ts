@@ -1,10 +1,10 @@
 import type { CountMeter, Meter } from '../store/meters.ts';
-import type { Allowance, Kind } from './limits.ts';
+import type { Allowance, LimitKind } from './limits.ts';
 import { RateHeaders } from './rate-headers.ts';
-import { Tally } from './usage.ts';
+import { UsageCounter } from './usage.ts';
 
 /** What decides which kinds of limit a call meets. */
-export interface CallShape {
+export interface CallKind {
   /** A send. */
   readonly message: boolean;
   readonly stream: boolean;
@@ -12,19 +12,19 @@ export interface CallShape {
 }
 
 /** The allowances that one shape of call must fit, and their meters in the same order. */
-export interface Checklist {
+export interface ApplicableLimits {
   readonly allowances: readonly Allowance[];
   readonly meters: readonly Meter[];
   readonly headers: RateHeaders;
 }
 
 /** All that can be worked out ahead for the calls of one caller to one skill of one agent. */
-export class Plan {
+export class ResolvedLimits {
   readonly tokenMeters: readonly CountMeter[];
   readonly runningTaskKeys: readonly string[];
-  readonly tally: Tally;
+  readonly tally: UsageCounter;
   readonly #allowances: readonly Allowance[];
-  readonly #checklists: (Checklist | undefined)[] = [];
+  readonly #checklists: (ApplicableLimits | undefined)[] = [];
 
   constructor(allowances: readonly Allowance[], callerId: string, agent: string, skill: string | undefined) {
     this.#allowances = allowances;
@@ -32,16 +32,16 @@ export class Plan {
       kind === 'tokens' && meter.kind !== 'leases' ? [meter] : [],
     );
     this.runningTaskKeys = allowances.filter(({ kind }) => kind === 'runningTasks').map(({ meter }) => meter.key);
-    this.tally = new Tally(callerId, agent, skill);
+    this.tally = new UsageCounter(callerId, agent, skill);
   }
 
-  checklist(shape: CallShape): Checklist {
+  applicableTo(shape: CallKind): ApplicableLimits {
     const index = (shape.message ? 1 : 0) + (shape.stream ? 2 : 0) + (shape.startsTask ? 4 : 0);
     return (this.#checklists[index] ??= this.#compile(shape));
   }
 
-  #compile({ message, stream, startsTask }: CallShape): Checklist {
-    const applies: Record<Kind, boolean> = {
+  #compile({ message, stream, startsTask }: CallKind): ApplicableLimits {
+    const applies: Record<LimitKind, boolean> = {
       requests: true,
       messages: message,
       tokens: message,

@@ -6,7 +6,7 @@ import type { Log } from '../core/log.ts';
 import type { Resolver } from '../core/network.ts';
 import { messageOf, Refusal } from '../core/refusal.ts';
 import { ConsulWatch } from './consul.ts';
-import { locate, type Place } from './discovery.ts';
+import { type InstanceAddress, resolveInstances } from './discovery.ts';
 import { Instance, type InstanceOptions } from './instance.ts';
 import type { UpstreamSettings } from './settings.ts';
 
@@ -14,7 +14,7 @@ import type { UpstreamSettings } from './settings.ts';
 const CONSUL_PAUSE_MS = 100;
 
 /** The instances of one upstream as discovery finds them, and the choice among them. */
-export class Fleet {
+export class UpstreamPool {
   /** Resolves after the first attempt at discovery. */
   readonly ready: Promise<void>;
   /** Whether `ready` has resolved. */
@@ -26,7 +26,7 @@ export class Fleet {
   readonly #stop = new AbortController();
   #byId = new Map<string, Instance>();
   /** The last good answer for each URL, which stands in while DNS is down. */
-  #places = new Map<string, readonly Place[]>();
+  #places = new Map<string, readonly InstanceAddress[]>();
   #problem: string | undefined;
   #turn = 0;
 
@@ -118,9 +118,9 @@ export class Fleet {
     const { settings, log } = this.#options;
     const { signal } = this.#stop;
     const problems: string[] = [];
-    const find = async (url: string): Promise<[string, readonly Place[]]> => {
+    const find = async (url: string): Promise<[string, readonly InstanceAddress[]]> => {
       try {
-        return [url, await locate(new URL(url), this.#resolver, settings.timeouts.connect)];
+        return [url, await resolveInstances(new URL(url), this.#resolver, settings.timeouts.connect)];
       } catch (error) {
         problems.push(`cannot resolve ${url}: ${messageOf(error)}`);
         return [url, this.#places.get(url) ?? []];
@@ -139,7 +139,7 @@ export class Fleet {
     this.#adopt([...this.#places.values()].flat());
   }
 
-  #adopt(places: readonly Place[]): void {
+  #adopt(places: readonly InstanceAddress[]): void {
     const found = new Map<string, Instance>();
     for (const place of places) {
       if (found.has(place.id)) continue;

@@ -8,7 +8,7 @@ export interface CardContext {
   readonly agent: string;
 }
 
-export function settingsOf({ config, agent }: CardContext): AgentConfig {
+export function agentSettings({ config, agent }: CardContext): AgentConfig {
   const settings = config.agents[agent];
   if (!settings) throw new Error(`no agent is named ${agent}`);
   return settings;
@@ -29,13 +29,13 @@ export function parseAddress(text: string): URL | undefined {
 
 /** The path of the upstream, as the operator wrote it. */
 export function upstreamPath(context: CardContext): string {
-  const { upstream } = settingsOf(context);
+  const { upstream } = agentSettings(context);
   return Array.isArray(upstream) ? (URL.parse(upstream[0] ?? '')?.pathname ?? '/') : upstream.path;
 }
 
 /** Where callers reach the agent, with no trailing slash: under publicUrl, or at the root of its own host. */
 export function publicBase(context: CardContext, viaHost: boolean): string {
-  const { host } = settingsOf(context);
+  const { host } = agentSettings(context);
   if (!viaHost || host === undefined) return `${context.config.publicUrl}/agents/${context.agent}`;
   const url = new URL(context.config.publicUrl);
   url.hostname = host;
@@ -44,7 +44,7 @@ export function publicBase(context: CardContext, viaHost: boolean): string {
 
 /** Where callers dial gRPC, if it is offered. Bare `host:port`, since clients hand it to their channel as it stands. */
 export function grpcAddress(context: CardContext): string | undefined {
-  const { grpc, host } = settingsOf(context);
+  const { grpc, host } = agentSettings(context);
   if (!grpc?.listen && host === undefined) return undefined;
   if (grpc?.publicAddress) return formatAddress(grpc.publicAddress);
   const url = new URL(context.config.publicUrl);

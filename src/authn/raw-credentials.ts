@@ -1,7 +1,7 @@
 import { quote, Refusal } from '../core/refusal.ts';
-import type { Admission } from './admission.ts';
+import type { AuthRequirements } from './auth-requirements.ts';
 import { badCredential, sha256 } from './credential.ts';
-import type { Chain, Peer } from './peer.ts';
+import type { CertificateChain, Peer } from './peer.ts';
 
 export interface AuthRequest {
   /** By lower-case name. Throws if the header is repeated. */
@@ -11,7 +11,7 @@ export interface AuthRequest {
   readonly peer: Peer;
 }
 
-export interface PresentedKey {
+export interface RawApiKey {
   readonly in: 'header' | 'query' | 'cookie';
   readonly name: string;
   readonly hash: string;
@@ -24,18 +24,22 @@ export interface Bearer {
 }
 
 /** The credentials on one request, none of them verified. */
-export interface Presented {
+export interface RawCredentials {
   /** Equal for the same credentials in the same places; empty when there are none. */
   readonly id: string;
-  readonly keys: readonly PresentedKey[];
+  readonly keys: readonly RawApiKey[];
   readonly bearer: Bearer | undefined;
-  readonly chain: Chain | undefined;
+  readonly chain: CertificateChain | undefined;
 }
 
 const BEARER = /^bearer +/i;
 
-export function readPresented(request: AuthRequest, admission: Admission, chain: Chain | undefined): Presented {
-  const keys: PresentedKey[] = [];
+export function readCredentials(
+  request: AuthRequest,
+  admission: AuthRequirements,
+  chain: CertificateChain | undefined,
+): RawCredentials {
+  const keys: RawApiKey[] = [];
   const authorization = request.header('authorization');
   const prefix = authorization && BEARER.exec(authorization)?.[0];
   const text = prefix ? authorization.slice(prefix.length) : undefined;
@@ -62,13 +66,13 @@ function hashHeader(value: string): string {
   return sha256(Buffer.from(value, 'latin1'));
 }
 
-function readQuery(query: string, { credentialQuery }: Admission, keys: PresentedKey[]): void {
+function readQuery(query: string, { credentialQuery }: AuthRequirements, keys: RawApiKey[]): void {
   for (const [name, value] of new URLSearchParams(query)) {
     if (value && credentialQuery.has(name)) addOnce(keys, { in: 'query', name, hash: sha256(value) });
   }
 }
 
-function readCookies(header: string, { credentialCookies }: Admission, keys: PresentedKey[]): void {
+function readCookies(header: string, { credentialCookies }: AuthRequirements, keys: RawApiKey[]): void {
   for (const cookie of header.split(';')) {
     const equals = cookie.indexOf('=');
     const name = cookie.slice(0, Math.max(equals, 0)).trim();
@@ -78,7 +82,7 @@ function readCookies(header: string, { credentialCookies }: Admission, keys: Pre
   }
 }
 
-function addOnce(keys: PresentedKey[], key: PresentedKey): void {
+function addOnce(keys: RawApiKey[], key: RawApiKey): void {
   if (keys.some((other) => other.in === key.in && other.name === key.name)) {
     throw new Refusal('invalid_request', `the API key ${quote(key.name)} is given twice; send it once`);
   }

@@ -5,11 +5,11 @@ import type { JsonObject } from '../core/json.ts';
 import type { Log } from '../core/log.ts';
 import { messageOf, quote, Refusal } from '../core/refusal.ts';
 import { type AccessToken, readBinding, readScopes } from './access-token.ts';
-import { badCredential, Expired, requireUnexpired } from './credential.ts';
-import { BadReply, IssuerClient } from './issuer-client.ts';
+import { CachedDocument } from './cached-document.ts';
+import { badCredential, CredentialExpired, requireUnexpired } from './credential.ts';
+import { IssuerClient, IssuerResponseError } from './issuer-client.ts';
 import type { IssuerSettings } from './issuer-settings.ts';
 import { PROVIDERS } from './providers.ts';
-import { Remote } from './remote.ts';
 
 /** Public-key algorithms only. The issuer's own keys narrow this further. */
 const ALGORITHMS = ['RS', 'PS', 'ES']
@@ -23,7 +23,7 @@ const SLOW_LANE = { gapMs: 20, waiting: 100 };
 const BACK_OFF_MS = SECOND;
 
 /** An issuer at which callers of an agent can get a token. */
-export interface IssuerOffer {
+export interface PublishedIssuer {
   readonly name: string;
   readonly tokenUrl: string;
   readonly metadataUrl?: string;
@@ -35,14 +35,14 @@ export interface IssuerContext {
 }
 
 /** One configured issuer, with its metadata and keys kept fresh in the background. */
-export class OutsideIssuer {
+export class ExternalIssuer {
   /** Nothing until its token endpoint is known. */
-  offer: IssuerOffer | undefined;
+  offer: PublishedIssuer | undefined;
   /** Resolves after the first attempt to fetch its metadata and keys. */
   readonly ready: Promise<void>;
   readonly #client: IssuerClient;
-  readonly #metadata: Remote<JsonObject>;
-  readonly #keys: Remote<JWTVerifyGetKey>;
+  readonly #metadata: CachedDocument<JsonObject>;
+  readonly #keys: CachedDocument<JWTVerifyGetKey>;
   readonly #timer: NodeJS.Timeout;
   #lane: Promise<unknown> = Promise.resolve();
   #waiting = 0;
@@ -61,8 +61,8 @@ export class OutsideIssuer {
     };
     this.offer = tokenUrl === undefined ? undefined : { name, tokenUrl };
     this.#client = new IssuerClient(settings);
-    this.#metadata = new Remote(() => this.#discover(), options);
-    this.#keys = new Remote(async () => {
+    this.#metadata = new CachedDocument(() => this.#discover(), options);
+    this.#keys = new CachedDocument(async () => {
       const jwks: unknown = await this.#client.get(settings.jwksUrl ?? (await this.#endpoint('jwks_uri')));
       return createLocalJWKSet(jwks as JSONWebKeySet);
     }, options);
@@ -174,11 +174,11 @@ export class OutsideIssuer {
       return await this.#client.introspect(url, introspection, text);
     } catch (error) {
       // RFC 6749 §5.2 allows either status for a client that failed to authenticate.
-      const isTurnedAway = error instanceof BadReply && (error.status === 400 || error.status === 401);
+      const isTurnedAway = error instanceof IssuerResponseError && (error.status === 400 || error.status === 401);
       const fix = isTurnedAway ? `check the clientId and clientSecret in issuers.${name}.introspection` : undefined;
       const refusal = this.#unavailable(messageOf(error), fix);
       // An error status may be about this one token, and one caller's token must not shut out the others.
-      if (!(error instanceof BadReply)) this.#failure = { at: clock(), refusal };
+      if (!(error instanceof IssuerResponseError)) this.#failure = { at: clock(), refusal };
       throw refusal;
     }
   }
@@ -217,7 +217,7 @@ export class OutsideIssuer {
   #explain(error: unknown): Refusal {
     if (error instanceof Refusal) return error;
     if (error instanceof errors.JWTExpired)
-      return new Expired('the token', Math.max(0, error.payload.exp ?? 0) * SECOND);
+      return new CredentialExpired('the token', Math.max(0, error.payload.exp ?? 0) * SECOND);
     if (!(error instanceof errors.JWTClaimValidationFailed)) {
       return badCredential("the token's signature cannot be verified", { detail: quote(messageOf(error)) });
     }

@@ -1,4 +1,4 @@
-import type { Fields } from './fields.ts';
+import type { FieldReader } from './fields.ts';
 
 type Fits = (value: unknown) => boolean;
 
@@ -30,9 +30,9 @@ const ORDINARY = {
 } satisfies Record<string, Record<string, Fits>>;
 
 /** The fields of an object that A2A does not define, and those that it defines but that hold something unusual. */
-export function straysIn(fields: Fields, kind: keyof typeof ORDINARY): readonly string[] {
+export function unknownFieldsIn(fields: FieldReader, kind: keyof typeof ORDINARY): readonly string[] {
   const checks: Record<string, Fits> = ORDINARY[kind];
-  let strays = fields.extras;
+  let strays = fields.unknownFields;
   for (const name in checks) {
     const value = fields.get(name);
     if (value !== undefined && !checks[name]?.(value)) strays = [...strays, name];

@@ -3,7 +3,7 @@ import type { Card } from '../../a2a/card.ts';
 import { servedEndpoints } from '../../cards/publish.ts';
 import type { Config } from '../../config/config.ts';
 import { isObject } from '../../core/json.ts';
-import type { Proof } from '../agents/proof.ts';
+import type { CredentialChoice } from '../agents/credential-choice.ts';
 import { plainestEndpoint } from '../agents/sample-call.ts';
 import { privateCaFile } from '../certs/certificates.ts';
 import { agentUrl, requireAgent } from '../input.ts';
@@ -11,7 +11,7 @@ import type { Secrets } from './credentials.ts';
 import { curlSnippet, type Example, type SdkSnippet, sdkSnippet } from './snippets.ts';
 
 /** What a new caller needs to know of one agent. */
-export interface Welcome {
+export interface Onboarding {
   readonly agent: string;
   readonly url: string;
   readonly curl?: string;
@@ -24,7 +24,7 @@ export interface Access {
   /** None for the whole agent. */
   readonly skills: readonly string[];
   readonly card: Card | undefined;
-  readonly proof: Proof | undefined;
+  readonly proof: CredentialChoice | undefined;
 }
 
 /** Where the gateway serves the agent's plainest endpoint. */
@@ -37,7 +37,7 @@ export function publicEndpoint(
   return endpoint && { endpoint, endpointUrl: agentUrl(config, agent) + endpoint.publicPath.replace(/^\//, '') };
 }
 
-export function welcome(config: Config, caller: string, secrets: Secrets, access: Access): Welcome {
+export function onboardingFor(config: Config, caller: string, secrets: Secrets, access: Access): Onboarding {
   const { agent, card, proof } = access;
   const basics = { agent, url: agentUrl(config, agent) };
   if (!card || !proof) return basics;

@@ -1,8 +1,8 @@
 import { generateKeyPairSync } from 'node:crypto';
 import { afterEach, beforeEach, expect, it, onTestFinished, vi } from 'vitest';
-import { CardKeeper } from '../../src/cards/keeper.ts';
+import { CardWatcher } from '../../src/cards/watcher.ts';
 import { Refusal } from '../../src/core/refusal.ts';
-import type { Records } from '../../src/store/store.ts';
+import type { RecordStore } from '../../src/store/store.ts';
 import { cardWith, SCHEMES, secured, setUp } from './fixtures.ts';
 
 const STRICT = secured([{ cert: [] }]);
@@ -19,7 +19,7 @@ function world(card: unknown) {
     if (!state.storeUp) throw new Refusal('store_unavailable', 'the store is unavailable');
     return state.stored;
   };
-  const records: Records = {
+  const records: RecordStore = {
     get: async (keys) => keys.map((key) => open().get(key)),
     claim: async (key, value) => open().get(key) ?? open().set(key, value).get(key)!,
     apply: async (changes) =>
@@ -34,7 +34,7 @@ function world(card: unknown) {
     const counts: string[] = [];
     const onChange = vi.fn();
     const log = { info: vi.fn(), warn: vi.fn(), error: vi.fn() };
-    const keeper = new CardKeeper('sales', { records, get, log, onChange, count: (change) => counts.push(change) });
+    const keeper = new CardWatcher('sales', { records, get, log, onChange, count: (change) => counts.push(change) });
     onTestFinished(() => keeper.close());
     await keeper.configure(config);
     return { keeper, counts, onChange, log };

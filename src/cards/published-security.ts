@@ -1,27 +1,28 @@
 import {
-  type Alternative,
   type Card,
   DEFAULT_KEY_HEADER,
-  type Demand,
-  type Requirements,
-  type Scheme,
+  type SchemeRequirement,
+  type SecurityRequirement,
+  type SecurityRequirements,
+  type SecurityScheme,
 } from '../a2a/card.ts';
-import type { IssuerOffer } from '../authn/outside-issuer.ts';
+import type { PublishedIssuer } from '../authn/external-issuer.ts';
 import { anonymousRule } from '../config/config.ts';
-import type { CardContext } from './places.ts';
 import { asksForNothing } from './requirements.ts';
+import type { CardContext } from './urls.ts';
 
 /** A credential that the published card offers. OAuth2 is one for each issuer. */
-export type Credential =
-  Exclude<Scheme, { kind: 'oauth2' }> | { readonly kind: 'oauth2'; readonly issuer: IssuerOffer | undefined };
+export type PublishedScheme =
+  | Exclude<SecurityScheme, { kind: 'oauth2' }>
+  | { readonly kind: 'oauth2'; readonly issuer: PublishedIssuer | undefined };
 
 /** Scopes by scheme name: all of these together. */
-export type Offered = ReadonlyMap<string, readonly string[]>;
+export type PublishedRequirement = ReadonlyMap<string, readonly string[]>;
 
 /** The name that the agent gave a credential, or a made-up one, with the scopes that go with it. */
 interface Wanted {
   readonly name: string;
-  readonly credential: Credential;
+  readonly credential: PublishedScheme;
   readonly scopes: readonly string[];
 }
 
@@ -30,41 +31,41 @@ type StandIn = 'nothing' | 'oauth2' | 'mtls';
 
 const MUTUAL_TLS = 'mutualTls';
 
-const ANY_CREDENTIAL: Requirements = [
+const ANY_CREDENTIAL: SecurityRequirements = [
   [{ name: 'apiKey', scheme: { kind: 'apiKey', in: 'header', name: DEFAULT_KEY_HEADER }, scopes: [] }],
   [{ name: 'bearer', scheme: { kind: 'bearer' }, scopes: [] }],
   [{ name: MUTUAL_TLS, scheme: { kind: 'mtls' }, scopes: [] }],
 ];
 
 /** Turns what an agent's card asks for into what a caller of the gateway really needs. */
-export class Offer {
+export class PublishedSecurity {
   /** By name, each with every scope that is asked of it. Complete once all requirements have been offered. */
-  readonly schemes = new Map<string, { readonly credential: Credential; readonly scopes: Set<string> }>();
+  readonly schemes = new Map<string, { readonly credential: PublishedScheme; readonly scopes: Set<string> }>();
   readonly hasExternalOrg: boolean;
   readonly #names = new Map<string, string>();
-  readonly #issuers: readonly IssuerOffer[];
+  readonly #issuers: readonly PublishedIssuer[];
   readonly #seesCertificates: boolean;
   readonly #admitsAnonymous: boolean;
 
-  constructor({ config, agent }: CardContext, issuers: readonly IssuerOffer[]) {
+  constructor({ config, agent }: CardContext, issuers: readonly PublishedIssuer[]) {
     this.#issuers = issuers;
-    this.hasExternalOrg = Object.values(config.orgs).some(({ external }) => external);
+    this.hasExternalOrg = config.registry.orgs.some(({ external }) => external);
     this.#seesCertificates = typeof config.tls === 'object' || config.trustedProxies?.certificateHeader !== undefined;
     this.#admitsAnonymous = anonymousRule(config, agent) !== undefined;
   }
 
   /** A card that asks for nothing is open only where a rule names `anonymous`. */
-  forAgent({ requirements }: Card): Offered[] {
+  forAgent({ requirements }: Card): PublishedRequirement[] {
     if (!asksForNothing(requirements)) return this.#offer(requirements);
     const offered = this.#offer([...requirements.filter((demands) => demands.length > 0), ...ANY_CREDENTIAL]);
     return this.#admitsAnonymous ? [...offered, new Map()] : offered;
   }
 
-  forSkill(requirements: Requirements): Offered[] {
+  forSkill(requirements: SecurityRequirements): PublishedRequirement[] {
     return asksForNothing(requirements) ? [] : this.#offer(requirements);
   }
 
-  #offer(requirements: Requirements): Offered[] {
+  #offer(requirements: SecurityRequirements): PublishedRequirement[] {
     const standIns: StandIn[] = this.hasExternalOrg ? ['nothing', 'oauth2', 'mtls'] : ['nothing'];
     const variants = standIns.flatMap((standIn) => requirements.flatMap((demands) => this.#vary(demands, standIn)));
     const possible = variants.filter((wanted) => wanted.every(({ credential }) => this.#canPresent(credential)));
@@ -75,7 +76,7 @@ export class Offer {
   }
 
   /** The ways to meet one alternative: as it stands, and with a token from each issuer where a token will do. */
-  #vary(demands: Alternative, standIn: StandIn): Wanted[][] {
+  #vary(demands: SecurityRequirement, standIn: StandIn): Wanted[][] {
     // A credential that the alternative asks for in its own right cannot also replace the key: two factors stay two.
     if (demands.some(({ scheme }) => scheme.kind === standIn)) return [];
     if (standIn === 'oauth2' && this.#issuers.length === 0) return [];
@@ -84,11 +85,11 @@ export class Offer {
     return issuers.map((issuer) => demands.map((demand) => substitute(demand, standIn, issuer)));
   }
 
-  #canPresent({ kind }: Credential): boolean {
+  #canPresent({ kind }: PublishedScheme): boolean {
     return kind !== 'unreadable' && (kind !== 'mtls' || this.#seesCertificates);
   }
 
-  #name(wanted: readonly Wanted[]): Offered {
+  #name(wanted: readonly Wanted[]): PublishedRequirement {
     const offered = new Map<string, readonly string[]>();
     for (const demand of wanted) {
       const name = this.#register(demand);
@@ -113,7 +114,11 @@ export class Offer {
   }
 }
 
-function substitute({ name, scheme, scopes }: Demand, standIn: StandIn, issuer: IssuerOffer | undefined): Wanted {
+function substitute(
+  { name, scheme, scopes }: SchemeRequirement,
+  standIn: StandIn,
+  issuer: PublishedIssuer | undefined,
+): Wanted {
   if (scheme.kind === 'oauth2') return { name, credential: { kind: 'oauth2', issuer }, scopes };
   const carriesKey = scheme.kind === 'apiKey' || scheme.kind === 'bearer';
   if (carriesKey && standIn === 'mtls') return { name: MUTUAL_TLS, credential: { kind: 'mtls' }, scopes };

@@ -1,13 +1,18 @@
-import { DEFAULT_KEY_HEADER, type Demand, type Requirements, type Scheme } from '../a2a/card.ts';
+import {
+  DEFAULT_KEY_HEADER,
+  type SchemeRequirement,
+  type SecurityRequirements,
+  type SecurityScheme,
+} from '../a2a/card.ts';
 import type { Config } from '../config/config.ts';
 import { quote } from '../core/refusal.ts';
 import { certificateHeaders } from './proxies.ts';
 
 /** What one agent asks of a caller, and where its credentials are found. */
-export interface Admission {
+export interface AuthRequirements {
   /** Nothing for the gateway's own pages, which take any credential. */
   readonly agent: string | undefined;
-  readonly requirements: Requirements;
+  readonly requirements: SecurityRequirements;
   /** The `WWW-Authenticate` value, before any error is added. */
   readonly challenge: string;
   /** Headers that may hold an API key, in lower case. */
@@ -20,12 +25,12 @@ export interface Admission {
   readonly unmeetable: string | undefined;
 }
 
-export function compileAdmission(
+export function compileAuthRequirements(
   config: Config,
   agent: string | undefined,
-  requirements: Requirements,
-  skillRequirements: readonly Requirements[],
-): Admission {
+  requirements: SecurityRequirements,
+  skillRequirements: readonly SecurityRequirements[],
+): AuthRequirements {
   const schemes = [requirements, ...skillRequirements].flat(2).map(({ scheme }) => scheme);
   const keysIn = (place: 'header' | 'query' | 'cookie'): string[] =>
     schemes.flatMap((scheme) => (scheme.kind === 'apiKey' && scheme.in === place ? [keyName(scheme)] : []));
@@ -44,12 +49,12 @@ export function compileAdmission(
 }
 
 /** Header names ignore case; those of query parameters and cookies do not. */
-export function keyName(scheme: Extract<Scheme, { kind: 'apiKey' }>): string {
+export function keyName(scheme: Extract<SecurityScheme, { kind: 'apiKey' }>): string {
   return scheme.in === 'header' ? scheme.name.toLowerCase() : scheme.name;
 }
 
-function whyUnmeetable(agent: string | undefined, requirements: Requirements): string | undefined {
-  const fault = ({ name, scheme }: Demand): string[] =>
+function whyUnmeetable(agent: string | undefined, requirements: SecurityRequirements): string | undefined {
+  const fault = ({ name, scheme }: SchemeRequirement): string[] =>
     scheme.kind === 'unreadable' ? [`${quote(name)}: ${scheme.why}`] : [];
   const faults = requirements.map((alternative) => alternative.flatMap(fault));
   if (faults.length === 0 || faults.some((found) => found.length === 0)) return undefined;

@@ -1,11 +1,11 @@
 import { isPair, isScalar, isSeq, parseDocument, type Scalar, visit } from 'yaml';
 import type { z } from 'zod';
-import { checkShape } from '../../config/shape.ts';
+import { validateSchema } from '../../config/validate.ts';
 import { toData, YAML_OPTIONS } from '../../config/yaml-file.ts';
 import { formatPath, type Path } from '../../core/json.ts';
 
 /** A setting whose environment variable is not set. */
-export interface Unset {
+export interface UnsetVariable {
   readonly path: Path;
   readonly variable: string;
   readonly line: number;
@@ -32,10 +32,10 @@ const STAND_INS = [
  * The text of a config file, with a value of the right kind in place of each variable that is not set. Whoever adds
  * a caller should not need the Redis password, or any other secret of the running gateway.
  */
-export function withStandIns(text: string, schema: z.ZodType): { text: string; unset: Unset[] } {
+export function withPlaceholders(text: string, schema: z.ZodType): { text: string; unset: UnsetVariable[] } {
   if (!text.includes('${')) return { text, unset: [] };
   const document = parseDocument(text, YAML_OPTIONS);
-  const sites: (Unset & { node: Scalar })[] = [];
+  const sites: (UnsetVariable & { node: Scalar })[] = [];
   visit(document, {
     Scalar(role, node, above) {
       if (role === 'key' || typeof node.value !== 'string') return;
@@ -52,7 +52,7 @@ export function withStandIns(text: string, schema: z.ZodType): { text: string; u
   for (const standIn of STAND_INS) {
     for (const { node } of unfit) node.value = standIn;
     const faults = new Set<string>();
-    checkShape(schema, toData(document), (path) => faults.add(formatPath(path)));
+    validateSchema(schema, toData(document), (path) => faults.add(formatPath(path)));
     unfit = unfit.filter(({ path }) => faults.has(formatPath(path)));
     if (unfit.length === 0) break;
   }

@@ -1,13 +1,13 @@
 import type { Gateway } from '../gateway/gateway.ts';
-import type { Arrival } from '../gateway/http/inbound.ts';
+import type { IncomingRequest } from '../gateway/http/inbound.ts';
 
 /** Hands requests to the gateway. Those that come while it is still starting wait here. */
-export class Door {
-  #waiting: Set<Arrival> | undefined = new Set();
+export class StartupGate {
+  #waiting: Set<IncomingRequest> | undefined = new Set();
 
   constructor(private readonly gateway: Gateway) {}
 
-  enter(arrival: Arrival): void {
+  handle(arrival: IncomingRequest): void {
     if (this.#waiting) {
       this.#waiting.add(arrival);
       arrival.response.once('close', () => this.#waiting?.delete(arrival));
@@ -22,6 +22,6 @@ export class Door {
   open(): void {
     const waiting = this.#waiting ?? [];
     this.#waiting = undefined;
-    for (const arrival of waiting) this.enter(arrival);
+    for (const arrival of waiting) this.handle(arrival);
   }
 }

@@ -1,6 +1,6 @@
 import type { Clock } from '../core/clock.ts';
 import { Leases, type SavedLeases } from './leases.ts';
-import { type CountMeter, type Meter, type MeterChange, type Reading, SLACK } from './meters.ts';
+import { type CountMeter, type Meter, type MeterChange, type MeterReading, SLACK } from './meters.ts';
 
 interface Count {
   used: number;
@@ -20,7 +20,7 @@ export interface SavedMeter {
 const MAX_COUNTS = 100_000;
 
 /** Meters in memory. redis/script.ts follows the same rules, and one contract suite holds both to them. */
-export class MeterBook {
+export class MemoryMeters {
   readonly #counts = new Map<string, Count>();
   /** As many as the config has limits and subjects, so none need be dropped. */
   readonly #leases = new Map<string, Leases>();
@@ -34,11 +34,11 @@ export class MeterBook {
     this.#load = load;
   }
 
-  read(meters: readonly Meter[], now = this.#clock()): Reading[] {
+  read(meters: readonly Meter[], now = this.#clock()): MeterReading[] {
     return meters.map((meter) => this.#read(meter, now));
   }
 
-  admit(meters: readonly Meter[], holder: string): Reading[] {
+  admit(meters: readonly Meter[], holder: string): MeterReading[] {
     const now = this.#clock();
     const readings = this.read(meters, now);
     if (meters.some((meter, at) => !meter.shadow && !readings[at]?.fits)) return readings;
@@ -61,7 +61,7 @@ export class MeterBook {
   }
 
   /** Takes over the counts that another store gave. */
-  follow(meters: readonly Meter[], readings: readonly Reading[]): void {
+  follow(meters: readonly Meter[], readings: readonly MeterReading[]): void {
     const now = this.#clock();
     meters.forEach((meter, at) => {
       if (meter.kind !== 'leases') this.#add(meter, (readings[at]?.used ?? 0) - this.#count(meter, now).used, now);
@@ -95,7 +95,7 @@ export class MeterBook {
     return { key, text: JSON.stringify(leases), until: leases.reduce((last, [, until]) => Math.max(last, until), 0) };
   }
 
-  #read(meter: Meter, now: number): Reading {
+  #read(meter: Meter, now: number): MeterReading {
     if (meter.kind === 'leases') {
       const leases = this.#leasesOf(meter.key);
       const used = leases.count(now);
@@ -106,7 +106,7 @@ export class MeterBook {
     return { fits: used + 1 <= meter.limit + SLACK, used, resetMs: until - now };
   }
 
-  #take(meter: Meter, holder: string, now: number): Reading {
+  #take(meter: Meter, holder: string, now: number): MeterReading {
     if (meter.kind === 'leases') {
       const leases = this.#leasesOf(meter.key);
       leases.hold(holder, now + meter.ttlMs, false);

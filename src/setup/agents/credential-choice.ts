@@ -1,36 +1,36 @@
 import {
-  type Alternative,
   type Card,
   DEFAULT_KEY_HEADER,
-  type Demand,
-  type Requirements,
-  type Scheme,
+  type SchemeRequirement,
+  type SecurityRequirement,
+  type SecurityRequirements,
+  type SecurityScheme,
 } from '../../a2a/card.ts';
 import { asksForNothing } from '../../cards/requirements.ts';
-import type { Kind } from '../callers/credentials.ts';
+import type { CredentialFlag } from '../callers/credentials.ts';
 
-type KeyPlace = Extract<Scheme, { kind: 'apiKey' | 'bearer' }>;
+type KeyPlace = Extract<SecurityScheme, { kind: 'apiKey' | 'bearer' }>;
 
 /** What a caller shows with a call, to meet a card. */
-export interface Proof {
+export interface CredentialChoice {
   readonly keyIn: readonly KeyPlace[];
   readonly certificate: boolean;
   /** The credential with which it gets a bearer token, if it shows one. */
-  readonly tokenBy: Kind | undefined;
+  readonly tokenBy: CredentialFlag | undefined;
   readonly scopes: readonly string[];
 }
 
-export interface Holder {
-  readonly kinds: readonly Kind[];
+export interface CallerCredentials {
+  readonly kinds: readonly CredentialFlag[];
   readonly external: boolean;
   /** Whether the agent takes the gateway's own tokens. */
   readonly builtinIssuer: boolean;
 }
 
 type Way = KeyPlace | 'certificate' | 'token';
-type Step = Demand & { readonly way: Way | undefined };
+type Step = SchemeRequirement & { readonly way: Way | undefined };
 
-const ANY_CREDENTIAL: Requirements = [
+const ANY_CREDENTIAL: SecurityRequirements = [
   [{ name: 'key', scheme: { kind: 'apiKey', in: 'header', name: DEFAULT_KEY_HEADER }, scopes: [] }],
   [{ name: 'certificate', scheme: { kind: 'mtls' }, scopes: [] }],
   [{ name: 'token', scheme: { kind: 'oauth2' }, scopes: [] }],
@@ -40,8 +40,12 @@ const ANY_CREDENTIAL: Requirements = [
  * How the holder meets the first alternative that it can of the card and of each skill (of all, if none is named).
  * Nothing if it cannot. Without a card, this is what a card that declares nothing would take.
  */
-export function chooseProof(card: Card | undefined, skills: readonly string[], holder: Holder): Proof | undefined {
-  const firstMet = (requirements: Requirements): Step[] | undefined =>
+export function chooseCredentials(
+  card: Card | undefined,
+  skills: readonly string[],
+  holder: CallerCredentials,
+): CredentialChoice | undefined {
+  const firstMet = (requirements: SecurityRequirements): Step[] | undefined =>
     requirements
       .map((alternative) => alternative.map((demand) => ({ ...demand, way: wayTo(demand, alternative, holder) })))
       .find((steps) => steps.length > 0 && steps.every(({ way }) => way));
@@ -66,19 +70,23 @@ export function chooseProof(card: Card | undefined, skills: readonly string[], h
 }
 
 /** A secret before a certificate, since its tokens are not bound to a connection. */
-function tokenSource({ kinds, builtinIssuer }: Holder): Kind | undefined {
-  const sources: readonly Kind[] = builtinIssuer ? ['oauth', 'token', 'cert'] : ['token'];
+function tokenSource({ kinds, builtinIssuer }: CallerCredentials): CredentialFlag | undefined {
+  const sources: readonly CredentialFlag[] = builtinIssuer ? ['oauth', 'token', 'cert'] : ['token'];
   return sources.find((kind) => kinds.includes(kind));
 }
 
-function wayTo({ scheme }: Demand, alternative: Alternative, holder: Holder): Way | undefined {
+function wayTo(
+  { scheme }: SchemeRequirement,
+  alternative: SecurityRequirement,
+  holder: CallerCredentials,
+): Way | undefined {
   const certificate = holder.kinds.includes('cert') ? 'certificate' : undefined;
   const token = tokenSource(holder) && 'token';
   if (scheme.kind === 'mtls') return certificate;
   if (scheme.kind === 'oauth2') return token;
   if (scheme.kind === 'unreadable') return undefined;
 
-  const asksFor = (kind: Scheme['kind']): boolean => alternative.some((other) => other.scheme.kind === kind);
+  const asksFor = (kind: SecurityScheme['kind']): boolean => alternative.some((other) => other.scheme.kind === kind);
   const keyCounts = holder.kinds.includes('key') && (!holder.external || asksFor('mtls') || asksFor('oauth2'));
   if (keyCounts) return scheme;
   // For an external org a certificate or token stands in for a key, unless it is asked for in its own right.
@@ -86,7 +94,7 @@ function wayTo({ scheme }: Demand, alternative: Alternative, holder: Holder): Wa
   return scheme.kind === 'bearer' || (holder.external && !asksFor('oauth2')) ? token : undefined;
 }
 
-function requirementsOf(card: Card | undefined, skills: readonly string[]): Requirements[] {
+function requirementsOf(card: Card | undefined, skills: readonly string[]): SecurityRequirements[] {
   const used = card?.skills.filter(({ id }) => skills.length === 0 || skills.includes(id)) ?? [];
   return [card?.requirements ?? [], ...used.map((skill) => skill.requirements)].filter((some) => some.length > 0);
 }
@@ -97,11 +105,11 @@ const FLAGS = {
   oauth2: 'an OAuth2 token (--oauth or --token)',
   mtls: 'a client certificate (--cert)',
   unreadable: 'a scheme that the gateway cannot read (set `security` for the agent)',
-} as const satisfies Record<Scheme['kind'], string>;
+} as const satisfies Record<SecurityScheme['kind'], string>;
 
 /** What a card asks for, in terms of `caller add`. */
-export function describeNeeds(card: Card, skills: readonly string[] = []): string {
-  const describe = (alternative: Alternative): string =>
+export function describeRequiredFlags(card: Card, skills: readonly string[] = []): string {
+  const describe = (alternative: SecurityRequirement): string =>
     alternative.map(({ scheme }) => FLAGS[scheme.kind]).join(' with ') || 'nothing';
   const parts = requirementsOf(card, skills).map((some) => [...new Set(some.map(describe))].join(', or '));
   return [...new Set(parts)].join('; and ') || 'any credential that the gateway knows';

@@ -1,16 +1,16 @@
 import { isTerminal, type TaskState } from '../a2a/call.ts';
 import type { Caller } from '../core/caller.ts';
 import type { Clock } from '../core/clock.ts';
-import type { Reading } from '../store/meters.ts';
-import type { Change } from '../store/store.ts';
-import type { CallShape, Checklist, Plan } from './plan.ts';
-import type { Plans } from './plans.ts';
+import type { MeterReading } from '../store/meters.ts';
+import type { StoreWrite } from '../store/store.ts';
+import type { LimitResolver } from './limit-resolver.ts';
+import type { ApplicableLimits, CallKind, ResolvedLimits } from './resolved-limits.ts';
 import { callHolder, type HasEnded, taskHolder } from './running-tasks.ts';
 import type { Backlog, TokenAccount } from './token-account.ts';
-import type { Usage } from './usage.ts';
+import type { UsageRecorder } from './usage.ts';
 
 /** A call that has been authorized, and asks for its share. */
-export interface Demand extends CallShape {
+export interface QuotaRequest extends CallKind {
   /** Unique among the calls of all replicas, and never the caller's choice. */
   readonly id: string;
   readonly caller: Caller;
@@ -23,7 +23,7 @@ export interface Demand extends CallShape {
   readonly hasEnded: HasEnded;
 }
 
-export interface SeenTask {
+export interface ObservedTask {
   readonly id: string;
   readonly state: TaskState | undefined;
   /** A caller's id. */
@@ -32,20 +32,20 @@ export interface SeenTask {
 }
 
 /** What all tickets of one replica share. */
-export interface Desk extends Backlog {
+export interface QuotaState extends Backlog {
   readonly clock: Clock;
-  readonly usage: Usage;
+  readonly usage: UsageRecorder;
   /** Calls in flight, by caller. */
   readonly inFlight: Map<string, { count: number }>;
   /** Tickets whose leases must be renewed. */
-  readonly leasing: Set<Ticket>;
+  readonly leasing: Set<Reservation>;
 }
 
-export interface Admission {
-  readonly demand: Demand;
-  readonly plans: Plans;
-  readonly plan: Plan;
-  readonly checklist: Checklist;
+export interface PendingReservation {
+  readonly demand: QuotaRequest;
+  readonly plans: LimitResolver;
+  readonly plan: ResolvedLimits;
+  readonly checklist: ApplicableLimits;
   readonly inFlight: { count: number };
   readonly tokens: TokenAccount | undefined;
 }
@@ -53,16 +53,16 @@ export interface Admission {
 const NONE: readonly string[] = [];
 
 /** One admitted call. Its methods only push onto `changes`, for the caller to apply along with its own. */
-export class Ticket {
+export class Reservation {
   /** `RateLimit` and `RateLimit-Policy`: names and values, flat. */
   readonly headers: readonly string[];
   /** Shadow limits that would have refused. */
   readonly shadowed: readonly string[] = NONE;
   /** Present if the reply may show tokens that have not been charged. */
   readonly tokens: TokenAccount | undefined;
-  readonly #desk: Desk;
-  readonly #admission: Admission;
-  readonly #readings: readonly Reading[];
+  readonly #desk: QuotaState;
+  readonly #admission: PendingReservation;
+  readonly #readings: readonly MeterReading[];
   readonly #admittedAt: number;
   #streamKeys = NONE;
   /** Places kept for the task that this call starts, until that task has an id. */
@@ -71,7 +71,7 @@ export class Ticket {
   #closed = false;
 
   /** `readings` follow the checklist. */
-  constructor(desk: Desk, admission: Admission, readings: readonly Reading[]) {
+  constructor(desk: QuotaState, admission: PendingReservation, readings: readonly MeterReading[]) {
     const { allowances, headers } = admission.checklist;
     this.#desk = desk;
     this.#admission = admission;
@@ -89,7 +89,7 @@ export class Ticket {
   }
 
   /** For any reply or event that shows a task: takes over, renews or frees its place among the running tasks. */
-  sawTask(changes: Change[], task: SeenTask): void {
+  observeTask(changes: StoreWrite[], task: ObservedTask): void {
     const { plans, demand } = this.#admission;
     const isNew = this.#reservedKeys.length > 0;
     this.#free(changes, this.#reservedKeys);
@@ -113,7 +113,7 @@ export class Ticket {
   }
 
   /** Frees what the call held. If it never reached the agent, it costs nothing. Does nothing the second time. */
-  close(changes: Change[], reachedAgent: boolean): void {
+  release(changes: StoreWrite[], reachedAgent: boolean): void {
     if (this.#closed) return;
     this.#closed = true;
     const { plan, demand, inFlight } = this.#admission;
@@ -126,18 +126,18 @@ export class Ticket {
   }
 
   /** Keeps the call's leases from lapsing while this replica lives. */
-  renew(changes: Change[], ttlMs: number): void {
+  renew(changes: StoreWrite[], ttlMs: number): void {
     const holder = callHolder(this.#admission.demand.id);
     for (const key of [...this.#streamKeys, ...this.#reservedKeys]) {
       changes.push({ kind: 'hold', key, holder, ttlMs, durable: false });
     }
   }
 
-  #free(changes: Change[], keys: readonly string[]): void {
+  #free(changes: StoreWrite[], keys: readonly string[]): void {
     for (const key of keys) changes.push({ kind: 'free', key, holder: callHolder(this.#admission.demand.id) });
   }
 
-  #refund(changes: Change[]): void {
+  #refund(changes: StoreWrite[]): void {
     const age = this.#desk.clock() - this.#admittedAt;
     this.#admission.checklist.meters.forEach((meter, at) => {
       const reading = this.#readings[at];

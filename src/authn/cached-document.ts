@@ -13,7 +13,7 @@ interface Options {
 }
 
 /** A document kept from an issuer: one fetch at a time, a pause between fetches, and the last good copy on failure. */
-export class Remote<T> {
+export class CachedDocument<T> {
   value: T | undefined;
   fetchedAt = Number.NEGATIVE_INFINITY;
   /** Why the latest fetch failed, if it did. */

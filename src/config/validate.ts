@@ -12,7 +12,7 @@ const NOUNS: Readonly<Record<string, string>> = {
 };
 
 /** Checks parsed YAML against a schema, and reports each fault in a user's words. */
-export function checkShape<T>(
+export function validateSchema<T>(
   schema: z.ZodType<T>,
   data: unknown,
   report: (path: Path, message: string) => void,
@@ -21,7 +21,7 @@ export function checkShape<T>(
   if (result.success) return result.data;
 
   const issues = result.error.issues.flatMap((issue) => unfold(issue, []));
-  if (issues.filter((issue) => fillEmptySection(data, issue)).length > 0) return checkShape(schema, data, report);
+  if (issues.filter((issue) => fillEmptySection(data, issue)).length > 0) return validateSchema(schema, data, report);
 
   for (const issue of issues) {
     const path = issue.path as Path;

@@ -5,17 +5,17 @@ import type { Config } from '../config/config.ts';
 import type { JsonObject } from '../core/json.ts';
 import type { Log } from '../core/log.ts';
 import { messageOf, Refusal } from '../core/refusal.ts';
-import type { Records } from '../store/store.ts';
+import type { RecordStore } from '../store/store.ts';
 import { otherChanges, skillsChangedUnannounced, weakenings } from './compare.ts';
-import { fetchCard, type Get, readCardKey } from './fetch.ts';
+import { fetchCard, type HttpGet, readCardKey } from './fetch.ts';
 import { parseCard } from './parse.ts';
 
 export type CardChange = 'updated' | 'skills_without_version' | 'weaker_held' | 'fetch_failed';
 
-export interface KeeperOptions {
-  readonly records: Records;
+export interface CardWatcherOptions {
+  readonly records: RecordStore;
   readonly log: Log;
-  readonly get: Get;
+  readonly get: HttpGet;
   /** Called when `card` has changed. */
   readonly onChange: () => void;
   readonly count: (change: CardChange) => void;
@@ -50,10 +50,10 @@ const FIRST_RETRY_MS = 250;
 const LAST_RETRY_MS = 2000;
 
 /** Keeps one agent's card fresh, and keeps a card that asks for less out of force until the operator accepts it. */
-export class CardKeeper {
+export class CardWatcher {
   readonly #agent: string;
   readonly #key: string;
-  readonly #options: KeeperOptions;
+  readonly #options: CardWatcherOptions;
   #config: Config | undefined;
   #card: Card | undefined;
   #held: Held | undefined;
@@ -63,7 +63,7 @@ export class CardKeeper {
   /** Refreshes and accepts take turns, so that a slow fetch cannot undo a later one. */
   #turn: Promise<unknown> = Promise.resolve();
 
-  constructor(agent: string, options: KeeperOptions) {
+  constructor(agent: string, options: CardWatcherOptions) {
     this.#agent = agent;
     this.#key = `card:${agent}`;
     this.#options = options;

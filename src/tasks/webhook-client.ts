@@ -5,7 +5,7 @@ import { createSecureContext } from 'node:tls';
 import { Agent } from 'undici';
 import { besideSystemRoots } from '../config/tls-files.ts';
 import { formatDuration } from '../core/clock.ts';
-import { type Fetched, fetchStart } from '../core/fetch.ts';
+import { type FetchResult, fetchStart } from '../core/fetch.ts';
 import type { Resolver } from '../core/network.ts';
 import { messageOf, Refusal } from '../core/refusal.ts';
 import { HostGuard, hostOf } from './hosts.ts';
@@ -13,7 +13,7 @@ import { HostGuard, hostOf } from './hosts.ts';
 /** A long reply is cut, not refused: the notification did arrive, and a failure would have it sent again. */
 const MAX_REPLY_BYTES = 64 * 1024;
 
-export interface CourierSettings {
+export interface WebhookClientSettings {
   readonly privateHosts: readonly string[];
   readonly ca: string | undefined;
   readonly timeoutMs: number;
@@ -26,14 +26,14 @@ export interface WebhookReply {
 }
 
 /** Calls webhooks that are on an org's list. It connects only to addresses that it has just checked. */
-export class Courier {
-  readonly settings: CourierSettings;
+export class WebhookClient {
+  readonly settings: WebhookClientSettings;
   readonly #guard: HostGuard;
   readonly #resolveListed: Resolver;
   readonly #lookups = new Map<string, Promise<readonly string[]>>();
   readonly #agent: Agent;
 
-  constructor(settings: CourierSettings, resolver: Resolver | undefined) {
+  constructor(settings: WebhookClientSettings, resolver: Resolver | undefined) {
     const { privateHosts, ca, timeoutMs } = settings;
     this.settings = settings;
     this.#guard = new HostGuard(privateHosts, resolver);
@@ -108,7 +108,7 @@ export class Courier {
 }
 
 /** The reply is served from the gateway's origin, where a partner's HTML or cookies have no place. */
-function headersForAgent(headers: Fetched['headers']): Record<string, string> {
+function headersForAgent(headers: FetchResult['headers']): Record<string, string> {
   const json = /^application\/json\b/i.test(String(headers['content-type']));
   const retryAfter = headers['retry-after'];
   return {

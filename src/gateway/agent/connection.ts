@@ -1,6 +1,6 @@
 import type { Endpoint } from '../../a2a/card.ts';
-import { CardKeeper, type KeeperOptions } from '../../cards/keeper.ts';
-import { parseAddress } from '../../cards/places.ts';
+import { parseAddress } from '../../cards/urls.ts';
+import { CardWatcher, type CardWatcherOptions } from '../../cards/watcher.ts';
 import type { Config } from '../../config/config.ts';
 import { Upstream, type UpstreamOptions, type UpstreamSettings } from '../../upstream/upstream.ts';
 import type { AgentUpstreams } from '../compile.ts';
@@ -14,11 +14,11 @@ export interface Destination {
   readonly grpcPort: number | undefined;
 }
 
-type Options = UpstreamOptions & Omit<KeeperOptions, 'get'>;
+type Options = UpstreamOptions & Omit<CardWatcherOptions, 'get'>;
 
 /** The live side of one agent, which outlives reloads: its connections and its card. */
-export class Link {
-  readonly keeper: CardKeeper;
+export class AgentConnection {
+  readonly keeper: CardWatcher;
   main: Upstream;
   #bySkill: ReadonlyMap<string, Upstream> = new Map();
   readonly #skillRoutes: SkillRoutes;
@@ -30,7 +30,7 @@ export class Link {
   ) {
     this.main = new Upstream(upstreams.main, options);
     this.#skillRoutes = new SkillRoutes(name, () => this.upstreams());
-    this.keeper = new CardKeeper(name, { ...options, get: (url, headers) => this.main.fetch(url, headers) });
+    this.keeper = new CardWatcher(name, { ...options, get: (url, headers) => this.main.fetch(url, headers) });
   }
 
   /** Takes effect at once, and resolves after an attempt to refresh the card. */
