@@ -7,8 +7,8 @@ import { AgentConnection } from './agent/connection.ts';
 import type { AgentUpstreams, CompiledConfig } from './compile.ts';
 import type { Context, Services } from './context.ts';
 import { answerCors } from './http/cors.ts';
-import { ABANDONED, Inbound, type IncomingRequest } from './http/inbound.ts';
-import { InFlightRequests } from './http/traffic.ts';
+import { ABANDONED, Inbound, type IncomingRequest } from './http/request.ts';
+import { InFlightRequests } from './in-flight.ts';
 import { route } from './router.ts';
 import { buildSnapshot, type Snapshot } from './snapshot.ts';
 

@@ -1,15 +1,15 @@
 import type { Binding } from '../a2a/operations.ts';
 import { TaskOwnership } from '../tasks/ownership.ts';
-import { authorizeCall, resolveOwners } from './call/access.ts';
-import { addDispatchKey, addIdentity, forwardedHeaders } from './call/agent-request.ts';
-import { decode, endpointFor } from './call/decode.ts';
-import { forward } from './call/forward.ts';
-import { costOf, reserve, showTicket } from './call/tickets.ts';
-import { checkUrls, mayHoldUrls } from './call/urls.ts';
-import { Visitor } from './call/visitor.ts';
 import type { Context } from './context.ts';
-import type { Inbound } from './http/inbound.ts';
+import type { Inbound } from './http/request.ts';
 import type { Agent } from './snapshot.ts';
+import { Visitor } from './steps/authenticate.ts';
+import { authorizeCall, resolveOwners } from './steps/authorize.ts';
+import { checkUrls, mayHoldUrls } from './steps/check-urls.ts';
+import { forward } from './steps/forward.ts';
+import { costOf, reserve, showTicket } from './steps/reserve.ts';
+import { addDispatchKey, addIdentity, forwardedHeaders } from './steps/rewrite.ts';
+import { decode, endpointFor } from './targets/a2a.ts';
 
 /**
  * The life of an A2A call, in every dialect. Any step may throw a refusal, and none is awaited unless it has to wait.

@@ -4,8 +4,8 @@ import type { Peer } from '../authn/peer.ts';
 import type { Config } from '../config/config.ts';
 import { SECOND } from '../core/clock.ts';
 import { Refusal } from '../core/refusal.ts';
-import type { IncomingRequest } from '../gateway/http/inbound.ts';
-import type { InFlightRequests } from '../gateway/http/traffic.ts';
+import type { IncomingRequest } from '../gateway/http/request.ts';
+import type { InFlightRequests } from '../gateway/in-flight.ts';
 
 /** File handles kept back for the store, logs, health checks and the admin port. */
 const RESERVED_FILES = 128;

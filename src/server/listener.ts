@@ -8,7 +8,7 @@ import type { Address } from '../config/schema/values.ts';
 import { formatAddress } from '../core/network.ts';
 import { messageOf } from '../core/refusal.ts';
 import type { TlsKeyPair } from '../gateway/compile.ts';
-import type { IncomingRequest } from '../gateway/http/inbound.ts';
+import type { IncomingRequest } from '../gateway/http/request.ts';
 import type { Connection, Connections, RequestHandler } from './connections.ts';
 import { Http1Server } from './http1.ts';
 import { Http2Server } from './http2.ts';

@@ -3,7 +3,7 @@ import type { Address } from '../config/schema/values.ts';
 import { formatAddress } from '../core/network.ts';
 import { messageOf } from '../core/refusal.ts';
 import type { CompiledConfig } from '../gateway/compile.ts';
-import type { IncomingRequest } from '../gateway/http/inbound.ts';
+import type { IncomingRequest } from '../gateway/http/request.ts';
 import type { Connections } from './connections.ts';
 import { Listener } from './listener.ts';
 

@@ -2,7 +2,7 @@ import { setTimeout as delay } from 'node:timers/promises';
 import type { Timeouts } from '../config/schema/limits.ts';
 import { SECOND } from '../core/clock.ts';
 import { Refusal } from '../core/refusal.ts';
-import type { InFlightRequests } from '../gateway/http/traffic.ts';
+import type { InFlightRequests } from '../gateway/in-flight.ts';
 import type { Connections } from './connections.ts';
 import type { Listeners } from './listeners.ts';
 

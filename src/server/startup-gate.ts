@@ -1,5 +1,5 @@
 import type { Gateway } from '../gateway/gateway.ts';
-import type { IncomingRequest } from '../gateway/http/inbound.ts';
+import type { IncomingRequest } from '../gateway/http/request.ts';
 
 /** Hands requests to the gateway. Those that come while it is still starting wait here. */
 export class StartupGate {

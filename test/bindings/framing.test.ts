@@ -3,7 +3,7 @@ import { describe, expect, it } from 'vitest';
 import type { Framing } from '../../src/bindings/framing.ts';
 import { GrpcFraming } from '../../src/bindings/grpc.ts';
 import { SseFraming } from '../../src/bindings/sse.ts';
-import { cut } from '../../src/gateway/reply/faults.ts';
+import { cut } from '../../src/gateway/forwarding/errors.ts';
 import { framed } from '../a2a/fixtures.ts';
 
 const sizes = fc.array(fc.nat(9), { maxLength: 60 });

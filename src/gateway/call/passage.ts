@@ -4,9 +4,9 @@ import type { DecodedRequest } from '../../bindings/binding.ts';
 import type { Reservation } from '../../quota/reservation.ts';
 import { TaskOwnership } from '../../tasks/ownership.ts';
 import type { Context } from '../context.ts';
-import type { Inbound } from '../http/inbound.ts';
+import type { Inbound } from '../http/request.ts';
 import type { Agent } from '../snapshot.ts';
-import type { Visitor } from './visitor.ts';
+import type { Visitor } from '../steps/authenticate.ts';
 
 /** One call, and all that it is checked against. */
 export interface Passage {

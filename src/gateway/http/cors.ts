@@ -1,5 +1,5 @@
 import { quote, Refusal } from '../../core/refusal.ts';
-import type { Inbound } from './inbound.ts';
+import type { Inbound } from './request.ts';
 
 const EXPOSED =
   'x-request-id, www-authenticate, retry-after, ratelimit, ratelimit-policy, etag, a2a-extensions, x-a2a-extensions, x-a2a-total-size';

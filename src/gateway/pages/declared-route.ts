@@ -7,15 +7,15 @@ import { authorize } from '../../policy/authorize.ts';
 import { isOwned } from '../../tasks/files.ts';
 import type { OwnerRecord } from '../../tasks/owners.ts';
 import { upgrade } from '../../upstream/websocket.ts';
-import { addIdentity, forwardedHeaders, forwardedQuery } from '../call/agent-request.ts';
-import { requireFile } from '../call/owned-files.ts';
-import { closeTicket, reserve, showTicket } from '../call/tickets.ts';
-import { Visitor } from '../call/visitor.ts';
 import type { Context } from '../context.ts';
-import { ABANDONED, type Inbound } from '../http/inbound.ts';
-import { type Inspector, Relay } from '../reply/relay.ts';
+import { type Inspector, Relay } from '../forwarding/relay.ts';
+import { ABANDONED, type Inbound } from '../http/request.ts';
+import { requireFile } from '../owned-files.ts';
 import type { Agent } from '../snapshot.ts';
-import { readRouteBody, refuseA2aPath } from './route-guard.ts';
+import { Visitor } from '../steps/authenticate.ts';
+import { closeTicket, reserve, showTicket } from '../steps/reserve.ts';
+import { addIdentity, forwardedHeaders, forwardedQuery } from '../steps/rewrite.ts';
+import { readRouteBody, refuseA2aPath } from '../targets/declared-route.ts';
 
 /** Serves a path that the operator declared in `routes:`. */
 export async function callRoute(

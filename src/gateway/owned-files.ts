@@ -1,12 +1,12 @@
-import type { MessageContent } from '../../a2a/call.ts';
-import type { Edit } from '../../a2a/document.ts';
-import type { EventRefs } from '../../a2a/read-reply.ts';
-import { Refusal } from '../../core/refusal.ts';
-import { scopeCovers } from '../../core/task-scope.ts';
-import type { StoreWrite } from '../../store/store.ts';
-import { type OwnerRecord, scopeNeeded } from '../../tasks/owners.ts';
-import type { Agent } from '../snapshot.ts';
-import type { Passage } from './passage.ts';
+import type { MessageContent } from '../a2a/call.ts';
+import type { Edit } from '../a2a/document.ts';
+import type { EventRefs } from '../a2a/read-reply.ts';
+import { Refusal } from '../core/refusal.ts';
+import { scopeCovers } from '../core/task-scope.ts';
+import type { StoreWrite } from '../store/store.ts';
+import { type OwnerRecord, scopeNeeded } from '../tasks/owners.ts';
+import type { Passage } from './call/passage.ts';
+import type { Agent } from './snapshot.ts';
 
 const mentionKey = ({ owners }: Agent, owner: string, mention: string): string =>
   owners.key('mention', '', `${owner} ${mention}`);

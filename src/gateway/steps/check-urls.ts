@@ -2,9 +2,9 @@ import type { Call } from '../../a2a/call.ts';
 import type { StoreWrite } from '../../store/store.ts';
 import { checkFileUrls } from '../../tasks/addresses.ts';
 import { TaskOwnership } from '../../tasks/ownership.ts';
+import type { Passage } from '../call/passage.ts';
+import { recordMentions, requireFile } from '../owned-files.ts';
 import type { Agent } from '../snapshot.ts';
-import { recordMentions, requireFile } from './owned-files.ts';
-import type { Passage } from './passage.ts';
 
 /** Whether `checkUrls` has anything to look at. Any message may mention one of the agent's files. */
 export function mayHoldUrls({ files }: Agent, { webhooks, fileUrls, content }: Call): boolean {

@@ -1,10 +1,10 @@
 import type { Skill } from '../../a2a/card.ts';
 import { publicBase } from '../../cards/urls.ts';
 import { usableSkills } from '../../policy/authorize.ts';
-import { Visitor } from '../call/visitor.ts';
 import type { Context } from '../context.ts';
-import type { Inbound } from '../http/inbound.ts';
+import type { Inbound } from '../http/request.ts';
 import type { Agent } from '../snapshot.ts';
+import { Visitor } from '../steps/authenticate.ts';
 
 /** `/agents`: the agents and skills that the caller may use. */
 export async function serveDirectory(inbound: Inbound, context: Context): Promise<void> {

@@ -9,7 +9,7 @@ import type { TaskScope } from '../../core/task-scope.ts';
 import { scopeCovers } from '../../core/task-scope.ts';
 import { requireAnyGrant, type Subject, taskScopeOf, usableSkills } from '../../policy/authorize.ts';
 import type { Context } from '../context.ts';
-import type { Inbound } from '../http/inbound.ts';
+import type { Inbound } from '../http/request.ts';
 import type { Agent, Snapshot } from '../snapshot.ts';
 
 /** What an open stream was allowed on the strength of. */

@@ -1,11 +1,11 @@
 import type { Reservation } from '../../quota/reservation.ts';
 import type { StoreWrite } from '../../store/store.ts';
+import type { Admitted, CheckedRequest, Passage } from '../call/passage.ts';
 import type { Context } from '../context.ts';
-import { CallInspector } from '../reply/call-inspector.ts';
-import { Relay } from '../reply/relay.ts';
-import { TaskList } from '../reply/task-list.ts';
-import type { Admitted, CheckedRequest, Passage } from './passage.ts';
-import { closeTicket } from './tickets.ts';
+import { CallInspector } from '../forwarding/inspector.ts';
+import { Relay } from '../forwarding/relay.ts';
+import { TaskList } from '../forwarding/task-list.ts';
+import { closeTicket } from './reserve.ts';
 
 type Forwarder = TaskList | Relay;
 

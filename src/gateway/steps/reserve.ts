@@ -2,10 +2,10 @@ import type { Call } from '../../a2a/call.ts';
 import type { QuotaRequest, Reservation } from '../../quota/reservation.ts';
 import type { StoreWrite } from '../../store/store.ts';
 import { TaskOwnership } from '../../tasks/ownership.ts';
-import { Errands } from '../agent/errands.ts';
+import type { Passage } from '../call/passage.ts';
 import type { Context } from '../context.ts';
-import type { Inbound } from '../http/inbound.ts';
-import type { Passage } from './passage.ts';
+import { Errands } from '../forwarding/task-client.ts';
+import type { Inbound } from '../http/request.ts';
 
 /** What a call asks of the limits. */
 type Cost = Pick<QuotaRequest, 'skill' | 'message' | 'stream' | 'startsTask' | 'taskId'>;

@@ -10,10 +10,10 @@ import { isObject } from '../../core/json.ts';
 import { Refusal } from '../../core/refusal.ts';
 import { usableSkills } from '../../policy/authorize.ts';
 import type { Passage } from '../call/passage.ts';
-import { Visitor } from '../call/visitor.ts';
 import type { Context } from '../context.ts';
-import type { Inbound } from '../http/inbound.ts';
+import type { Inbound } from '../http/request.ts';
 import type { Agent } from '../snapshot.ts';
+import { Visitor } from '../steps/authenticate.ts';
 
 const MAX_AGE_SECONDS = 60;
 

@@ -6,7 +6,7 @@ import { dispatchKey } from '../../policy/modes.ts';
 import { extendChain } from '../../quota/chain.ts';
 import type { Context } from '../context.ts';
 import { requestHeaders, SKILL_HEADER, withoutParameters } from '../http/headers.ts';
-import type { Inbound } from '../http/inbound.ts';
+import type { Inbound } from '../http/request.ts';
 import type { Agent } from '../snapshot.ts';
 
 /** The caller's query, less any API key in it. */

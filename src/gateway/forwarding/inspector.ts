@@ -10,12 +10,12 @@ import type { StoreWrite } from '../../store/store.ts';
 import type { OwnerRecord } from '../../tasks/owners.ts';
 import { restoreChosenIds } from '../../tasks/ownership.ts';
 import type { ReplyHeaders } from '../../upstream/transport.ts';
-import { Errands } from '../agent/errands.ts';
-import { publishFiles } from '../call/owned-files.ts';
 import type { Admitted, Passage } from '../call/passage.ts';
-import { extendedCard } from '../pages/card.ts';
+import { extendedCard } from '../endpoints/card.ts';
+import { publishFiles } from '../owned-files.ts';
 import { restoreInError, restoreInTrailers } from './agent-errors.ts';
 import type { Inspector } from './relay.ts';
+import { Errands } from './task-client.ts';
 
 type Changed = Buffer | undefined | Promise<Buffer | undefined>;
 

@@ -6,8 +6,8 @@ import { JSON_TYPE } from '../../bindings/json-body.ts';
 import { formatDuration } from '../../core/clock.ts';
 import { Refusal } from '../../core/refusal.ts';
 import type { CallRecord } from '../../telemetry/record.ts';
-import type { IncomingRequest } from './inbound.ts';
-import type { InFlightRequests } from './traffic.ts';
+import type { InFlightRequests } from '../in-flight.ts';
+import type { IncomingRequest } from './request.ts';
 
 /** A large body is written in pieces of this size, so that a slow reader can be told from one that has stopped. */
 const SLICE = 256 * 1024;

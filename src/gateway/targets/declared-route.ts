@@ -5,7 +5,7 @@ import { mayBeA2aMethod } from '../../bindings/jsonrpc.ts';
 import { mayBeRestCall } from '../../bindings/rest.ts';
 import { withoutTrailingSlash } from '../../cards/urls.ts';
 import { Refusal } from '../../core/refusal.ts';
-import type { Inbound } from '../http/inbound.ts';
+import type { Inbound } from '../http/request.ts';
 import type { Agent } from '../snapshot.ts';
 
 const CARD_PATH = /\/(?:\.well-known\/agent(?:-card)?\.json|authenticatedExtendedCard)$/i;

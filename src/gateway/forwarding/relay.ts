@@ -6,8 +6,8 @@ import type { Metrics } from '../../telemetry/metrics.ts';
 import type { ReplyHeaders } from '../../upstream/transport.ts';
 import type { ReplyHandler, Upstream, UpstreamCall, UpstreamRequest } from '../../upstream/upstream.ts';
 import { replyHeaders, replyTrailers } from '../http/headers.ts';
-import type { Inbound, Phase } from '../http/inbound.ts';
-import { badReply, cut, timedOut } from './faults.ts';
+import type { Inbound, Phase } from '../http/request.ts';
+import { badReply, cut, timedOut } from './errors.ts';
 
 /** What looks at a reply on its way through. */
 export interface Inspector {

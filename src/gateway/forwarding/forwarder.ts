@@ -4,8 +4,8 @@ import { CLIENT_CODECS, framingFor } from '../../bindings/codecs.ts';
 import type { Frame, Framing } from '../../bindings/framing.ts';
 import type { ReplyHeaders } from '../../upstream/transport.ts';
 import type { UpstreamCall, UpstreamRequest } from '../../upstream/upstream.ts';
-import { badReply, cut, timedOut } from '../reply/faults.ts';
-import type { Destination } from './connection.ts';
+import type { Destination } from '../agent/connection.ts';
+import { badReply, cut, timedOut } from './errors.ts';
 
 /** A whole reply that is for the gateway to read, and not to be relayed as it comes. */
 export interface Answer {

@@ -5,9 +5,9 @@ import { isObject } from '../../core/json.ts';
 import { couldAllow } from '../../policy/decide.ts';
 import { restoreChosenIds } from '../../tasks/ownership.ts';
 import type { WebhookOwner } from '../../tasks/webhooks.ts';
-import { publishFiles } from '../call/owned-files.ts';
 import type { Context } from '../context.ts';
-import type { Inbound } from '../http/inbound.ts';
+import type { Inbound } from '../http/request.ts';
+import { publishFiles } from '../owned-files.ts';
 import type { Agent } from '../snapshot.ts';
 
 /** `/hooks/<id>`: an agent's push notification, on its way to a caller's webhook. */

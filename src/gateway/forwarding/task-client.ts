@@ -9,10 +9,10 @@ import { SECOND } from '../../core/clock.ts';
 import { isObject } from '../../core/json.ts';
 import { GRPC_CODES, REASONS } from '../../core/refusal.ts';
 import type { OwnerRecord } from '../../tasks/owners.ts';
-import { addIdentity } from '../call/agent-request.ts';
 import type { Context } from '../context.ts';
 import type { Agent } from '../snapshot.ts';
-import { type Answer, ask } from './ask.ts';
+import { addIdentity } from '../steps/rewrite.ts';
+import { type Answer, ask } from './forwarder.ts';
 
 /** A caller is waiting to hear whether it may start another task. */
 const HAS_ENDED_MS = 2 * SECOND;

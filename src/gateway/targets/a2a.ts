@@ -5,10 +5,10 @@ import type { Binding } from '../../a2a/operations.ts';
 import { readCall } from '../../a2a/read-request.ts';
 import type { DecodedRequest } from '../../bindings/binding.ts';
 import { quote } from '../../core/refusal.ts';
+import type { Passage } from '../call/passage.ts';
 import { SKILL_HEADER } from '../http/headers.ts';
 import type { Agent } from '../snapshot.ts';
-import { forwardedQuery } from './agent-request.ts';
-import type { Passage } from './passage.ts';
+import { forwardedQuery } from '../steps/rewrite.ts';
 
 export function decode(
   { inbound, agent }: Passage,

@@ -10,9 +10,9 @@ import type { Config } from '../../config/config.ts';
 import { formatDuration } from '../../core/clock.ts';
 import { Refusal } from '../../core/refusal.ts';
 import { CallRecord } from '../../telemetry/record.ts';
-import { Outbound } from './outbound.ts';
+import type { InFlightRequests, Running } from '../in-flight.ts';
 import { checkHeaders, checkPath, repeatedHeader } from './request-check.ts';
-import type { InFlightRequests, Running } from './traffic.ts';
+import { Outbound } from './response.ts';
 
 /** A request as a listener hands it over. HTTP/2 comes through Node's compatibility layer, with the same surface. */
 export interface IncomingRequest {

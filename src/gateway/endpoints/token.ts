@@ -1,6 +1,6 @@
 import { type Reason, Refusal } from '../../core/refusal.ts';
 import type { Context } from '../context.ts';
-import type { Inbound } from '../http/inbound.ts';
+import type { Inbound } from '../http/request.ts';
 
 /** Anyone can send one, and none has reason to be large. */
 const TOKEN_REQUEST_BYTES = 16 * 1024;

@@ -10,12 +10,12 @@ import { type OwnerRecord, scopeNeeded } from '../../tasks/owners.ts';
 import { restoreChosenIds } from '../../tasks/ownership.ts';
 import type { ReplyHeaders } from '../../upstream/transport.ts';
 import type { Upstream } from '../../upstream/upstream.ts';
-import { type Answer, ask } from '../agent/ask.ts';
-import { publishFiles } from '../call/owned-files.ts';
 import type { Admitted, CheckedRequest, Passage } from '../call/passage.ts';
 import { replyHeaders, replyTrailers } from '../http/headers.ts';
+import { publishFiles } from '../owned-files.ts';
 import { restoreInError, restoreInTrailers } from './agent-errors.ts';
-import { badReply } from './faults.ts';
+import { badReply } from './errors.ts';
+import { type Answer, ask } from './forwarder.ts';
 
 interface Source {
   readonly upstream: Upstream;

@@ -1,7 +1,7 @@
 import type { Call } from '../../a2a/call.ts';
 import { authorize } from '../../policy/authorize.ts';
 import { TaskOwnership } from '../../tasks/ownership.ts';
-import type { Passage } from './passage.ts';
+import type { Passage } from '../call/passage.ts';
 
 export async function resolveOwners(
   { agent, visitor, context }: Passage,

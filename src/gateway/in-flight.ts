@@ -1,4 +1,4 @@
-import { Refusal } from '../../core/refusal.ts';
+import { Refusal } from '../core/refusal.ts';
 
 /** Something in flight that has deadlines, and can be told to stop. */
 export interface Running {
