@@ -1,4 +1,5 @@
 import { duration } from '../config/schema/values.ts';
+import { formatTable } from '../core/text.ts';
 import { CREDENTIAL_FLAGS, CREDENTIAL_LISTS, type CredentialFlag } from '../setup/callers/credentials.ts';
 import { listCallers } from '../setup/callers/list.ts';
 import { revokeCaller } from '../setup/callers/revoke.ts';
@@ -7,7 +8,6 @@ import { parseDays } from '../setup/certs/certificates.ts';
 import { loadSettings } from '../setup/editing/draft.ts';
 import { parseInput } from '../setup/input.ts';
 import type { CommandResult, Invocation } from './command.ts';
-import { formatTable } from './table.ts';
 import { DAYS_NEED_CERT, describeExpiry, describeSecrets, nextCommand, warningsOf } from './wording.ts';
 
 type Flags = Partial<Record<CredentialFlag, boolean>>;

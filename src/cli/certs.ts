@@ -1,9 +1,9 @@
+import { formatTable } from '../core/text.ts';
 import { rotateCaller } from '../setup/callers/rotate.ts';
 import { listCertificates, parseDays } from '../setup/certs/certificates.ts';
 import { setUpServerTls } from '../setup/certs/server-tls.ts';
 import { loadSettings } from '../setup/editing/draft.ts';
 import type { CommandResult, Invocation } from './command.ts';
-import { formatTable } from './table.ts';
 import { describeExpiry, describeSecrets, shortPath, warningsOf } from './wording.ts';
 
 interface Options {

@@ -1,6 +1,6 @@
+import { formatTable } from '../core/text.ts';
 import { check } from '../setup/check.ts';
 import type { CommandResult, Invocation } from './command.ts';
-import { formatTable } from './table.ts';
 import { countOf } from './wording.ts';
 
 export async function checkCommand({ options, configFile }: Invocation<{ offline?: boolean }>): Promise<CommandResult> {

@@ -1,7 +1,7 @@
+import { formatTable } from '../core/text.ts';
 import type { AdminOptions } from '../setup/admin-client.ts';
 import { doctor } from '../setup/doctor/doctor.ts';
 import type { CommandResult, Invocation } from './command.ts';
-import { formatTable } from './table.ts';
 import { countOf } from './wording.ts';
 
 export async function doctorCommand({

@@ -1,6 +1,6 @@
+import { formatTable } from '../core/text.ts';
 import { type InitOptions, init } from '../setup/init.ts';
 import type { CommandResult, Invocation } from './command.ts';
-import { formatTable } from './table.ts';
 import { nextCommand, shortPath } from './wording.ts';
 
 export async function initCommand({

@@ -24,18 +24,16 @@ function onDemand<Options>(load: () => Promise<CommandHandler<Options>>): (this:
     const run = await load();
     const report = await run({ args: this.args, options: this.opts() as Options, configFile: config });
     const output = json ? JSON.stringify(report.json) : report.text.replace(/\n$/, '');
-    if (output) console.log(harmless(output));
-    for (const warning of report.warnings ?? []) console.error(harmless(`warning: ${warning}`));
+    if (output) await print('log', output);
+    for (const warning of report.warnings ?? []) await print('error', `warning: ${warning}`);
     if (report.failed) process.exitCode = 1;
   };
 }
 
-/** Output holds text from cards and callers, which must not steer the terminal. The escapes are valid in JSON too. */
-function harmless(text: string): string {
-  return text.replace(
-    /(?![\t\n]|\r(?:\n|$))\p{Cc}/gu,
-    (char) => `\\u${char.charCodeAt(0).toString(16).padStart(4, '0')}`,
-  );
+/** Output contains text from cards and callers, which must not be able to send commands to the terminal. */
+async function print(stream: 'log' | 'error', text: string): Promise<void> {
+  const { escapeControlChars } = await import('../core/text.ts');
+  console[stream](escapeControlChars(text, { multiline: true }));
 }
 
 const repeated = (value: string, earlier: readonly string[] = []): string[] => [...earlier, value];
@@ -205,6 +203,6 @@ try {
 } catch (error) {
   process.exitCode = error instanceof CommanderError ? error.exitCode : 1;
   const message = error instanceof Error ? error.message : String(error);
-  if (!(error instanceof CommanderError)) console.error(harmless(`error: ${message}`));
+  if (!(error instanceof CommanderError)) await print('error', `error: ${message}`);
   if (process.exitCode !== 0 && program.opts<Globals>().json) console.log(JSON.stringify({ error: message }));
 }

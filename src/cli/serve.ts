@@ -1,6 +1,6 @@
+import { formatTable } from '../core/text.ts';
 import { serve } from '../server/serve.ts';
 import type { CommandResult, Invocation } from './command.ts';
-import { formatTable } from './table.ts';
 
 /** Reports once the gateway is listening. The process lives on until a signal has stopped it. */
 export async function serveCommand({ configFile }: Invocation): Promise<CommandResult> {

@@ -1,7 +1,7 @@
+import { formatTable } from '../core/text.ts';
 import { type AdminOptions, askGateway, loadAdminSettings } from '../setup/admin-client.ts';
 import type { AuditEntry } from '../telemetry/audit-line.ts';
 import type { CommandResult, Invocation } from './command.ts';
-import { formatTable } from './table.ts';
 
 export async function whyCommand({
   args: [id = ''],

@@ -3,7 +3,7 @@ import { usageCsv, usageTable } from '../../src/quota/usage-report.ts';
 
 const counts = { requests: 1200, messages: 3, reportedTokens: 0, estimatedTokens: 45 };
 
-it('aligns a table, labels estimates and defuses control characters', () => {
+it('aligns a table, labels estimates and escapes control characters', () => {
   const rows = [
     { org: 'acme', skill: null, ...counts },
     { org: 'finance', skill: '\x1b[2J', ...counts },
@@ -11,7 +11,7 @@ it('aligns a table, labels estimates and defuses control characters', () => {
   expect(usageTable(rows, ['org', 'skill']).split('\n')).toEqual([
     'org      skill          requests  messages  tokens (reported)  tokens (estimated)',
     'acme     (every skill)      1200         3                  0                  45',
-    'finance  ?[2J               1200         3                  0                  45',
+    'finance  \\u001b[2J          1200         3                  0                  45',
     '',
   ]);
 });
