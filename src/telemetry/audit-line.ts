@@ -10,6 +10,8 @@ export interface AuditEntry {
   readonly outcome: Outcome;
   readonly status: number;
   readonly durationMs: number;
+  /** Present on a call that the gateway made itself. */
+  readonly initiator?: 'gateway';
   readonly agent?: string;
   readonly caller?: string;
   readonly org?: string;
@@ -86,6 +88,7 @@ export function auditFormatter(): (record: CallRecord) => string {
     const byLimit = codes !== undefined && (codes.grpc === 'RESOURCE_EXHAUSTED' || codes.http >= 500);
     return (
       `${openingOf(record.id)},"time":"${time}","outcome":"${record.outcome}","status":${record.status}` +
+      field(',"initiator":', record.initiator) +
       field(',"agent":', record.agent) +
       field(',"caller":', record.caller) +
       field(',"org":', record.org) +

@@ -18,6 +18,8 @@ const NONE: readonly string[] = [];
  * list, never from the request.
  */
 export class CallRecord {
+  /** Set for a call that the gateway makes itself, such as cancelling a task. */
+  initiator: 'gateway' | undefined = undefined;
   agent: string | undefined = undefined;
   caller: string | undefined = undefined;
   org: string | undefined = undefined;
