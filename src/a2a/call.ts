@@ -1,13 +1,13 @@
 import type { JsonObject, Path } from '../core/json.ts';
 import type { Dialect, Operation } from './operations.ts';
 
-/** A string in a request or reply, and where it stands, so that it can be replaced. */
+/** A string in a request or reply, with the path by which it can be replaced. */
 export interface FieldRef {
   readonly value: string;
   readonly path: Path;
 }
 
-/** One part of a message, in any version's shape. `extras` names what it holds beside its content and media type. */
+/** One part of a message, in any version. `extras` names its fields other than content and media type. */
 export type Part = { readonly extras: readonly string[] } & (
   | { readonly kind: 'text'; readonly text: string }
   | { readonly kind: 'data'; readonly data: unknown }
@@ -15,34 +15,31 @@ export type Part = { readonly extras: readonly string[] } & (
   | { readonly kind: 'unknown' }
 );
 
-/** What a send says to the agent. */
+/** The message that a send carries. */
 export interface MessageContent {
   readonly parts: readonly Part[];
   /** The message's metadata and the request's, where present. */
   readonly metadata: readonly JsonObject[];
-  /** Fields of the request, its message and its configuration that A2A does not define or that hold something unusual. */
+  /** Fields of the request, message and configuration that A2A does not define, or that have an unusual value. */
   readonly unknownFields: readonly string[];
   readonly messagePath: Path;
-  /** False if the caller asked for the task at once. */
+  /** False if the caller asked the agent to return the task without waiting for it to finish. */
   readonly waits: boolean;
 }
 
 /** The metadata keys by which a caller names a skill. */
 export const LABEL_KEYS: readonly string[] = ['skillId', 'skill_id', 'skill'];
 
-/** A request of any dialect, read once. Nothing after the reader looks at the wire shape. */
+/** A parsed request of any dialect. Later steps use this and never the wire format. */
 export interface Call {
   readonly operation: Operation;
   readonly dialect: Dialect;
   readonly tenant: string;
   /** The task that the call is about, or that a send continues. */
   readonly taskId: string | undefined;
-  /**
-   * Whether every agent would read `taskId` as continuing that task. Some ignore its snake_case spelling and start
-   * a new task instead.
-   */
+  /** False if the task id is written as `task_id`. Some agents ignore that form, and start a new task. */
   readonly continuesForCertain: boolean;
-  /** Where the parameters hold `taskId` by itself. */
+  /** The parameters whose whole value is `taskId`, unlike a resource name such as `tasks/{id}`. */
   readonly taskIdRefs: readonly FieldRef[];
   readonly referencedTaskIds: readonly string[];
   readonly context: FieldRef | undefined;
@@ -58,7 +55,7 @@ export interface Call {
   readonly fileUrls: readonly FieldRef[];
 }
 
-/** A task's state, in the words of 0.3. */
+/** A task's state, by its name in 0.3. */
 export type TaskState =
   | 'submitted'
   | 'working'

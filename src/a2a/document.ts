@@ -1,6 +1,6 @@
 import type { Path } from '../core/json.ts';
 
-/** A value that is already in a document's encoding, and goes into it untouched. */
+/** A value that is already in a document's encoding, and is inserted unchanged. */
 export type RawValue = Uint8Array;
 
 /** Sets the value at `path`, creating the objects that lead to it. */
@@ -22,7 +22,7 @@ export interface Document {
   slice(path: Path): RawValue[];
 }
 
-/** Edits that go on below a key, with that key taken off their paths. */
+/** Groups edits by the first step of their path, and removes that step. */
 export function groupByFirstStep(edits: readonly Edit[]): Map<string | number, Edit[]> {
   const groups = new Map<string | number, Edit[]>();
   for (const { path, value } of edits) {

@@ -4,14 +4,14 @@ import type { FieldRef } from './call.ts';
 
 const MAX_ID_LENGTH = 1024;
 /** Control characters and halves of surrogate pairs, which agents variously keep, drop or replace. */
-const UNSTABLE = /[\p{Cc}\p{Cs}]/u;
+const UNSAFE_IN_ID = /[\p{Cc}\p{Cs}]/u;
 
 export const snakeCase = (name: string): string => name.replace(/[A-Z]/g, (upper) => `_${upper.toLowerCase()}`);
 
 /** Normalizing a run of combining marks takes quadratic time, and no field has a name this long. */
 const MAX_NORMALIZED_LENGTH = 128;
 
-/** What is left of a key once the most forgiving decoder is done with it. Go's reads `ſ` as `s`, for one. */
+/** A key as the most lenient JSON decoders compare it. For example, Go's ignores case and reads `ſ` as `s`. */
 export function normalizeKey(key: string): string {
   const bare = key.replace(/[_-]+|\[.*/gs, '');
   return (bare.length > MAX_NORMALIZED_LENGTH ? bare : bare.normalize('NFKC')).toUpperCase();
@@ -22,64 +22,63 @@ export function invalidParams(path: Path, fault: string): Refusal {
   return new Refusal('invalid_params', `${where.length > 120 ? `${where.slice(0, 120)}...` : where} ${fault}`.trim());
 }
 
-export function ambiguousKey(path: Path, key: string, meant: string): Refusal {
-  return invalidParams(path, `has ${quote(key)}, which only some agents read as ${meant}; write ${meant}`);
+export function ambiguousKey(path: Path, key: string, intended: string): Refusal {
+  return invalidParams(path, `has ${quote(key)}, which only some agents read as ${intended}; write ${intended}`);
 }
 
-/** The keys that one kind of object may have. Each is given as its name, then any others it goes by: `parts|content`. */
+/** The fields that one kind of object may have. Each is written as its name and any aliases: `parts|content`. */
 export class FieldSet {
   readonly names = new Map<string, string>();
-  readonly folded = new Map<string, string>();
+  readonly normalized = new Map<string, string>();
 
   constructor(...keys: readonly string[]) {
     for (const [name = '', ...aliases] of keys.map((key) => key.split('|'))) {
-      for (const spelling of [name, ...aliases]) {
-        this.names.set(spelling, name).set(snakeCase(spelling), name);
-        this.folded.set(normalizeKey(spelling), spelling);
+      for (const alias of [name, ...aliases]) {
+        this.names.set(alias, name).set(snakeCase(alias), name);
+        this.normalized.set(normalizeKey(alias), alias);
       }
     }
   }
 }
 
-const NONE: readonly string[] = [];
-
 /**
- * One object of a request, held to a single reading: a field may come in any one of its spellings, but never in two,
- * and never in a spelling that only some agents would recognise. A null is the same as nothing.
+ * Reads one object of a request, and refuses it if agents could read it in different ways. A field may use its name, an
+ * alias or snake_case, but only one of them. A key that only lenient decoders would match is refused. A null counts as
+ * absent.
  */
 export class FieldReader {
-  /** Keys that the shape lacks. */
-  unknownFields: readonly string[] = NONE;
-  /** Fields that came under another spelling than their name. */
-  #spellings: Map<string, string> | undefined;
+  /** Keys that are not in the field set. */
+  readonly unknownFields: string[] = [];
+  /** The key of each field that was sent under an alias or in snake_case. */
+  readonly #sentAs = new Map<string, string>();
   readonly #object: JsonObject;
 
   constructor(
     value: unknown,
-    shape: FieldSet,
+    fieldSet: FieldSet,
     readonly path: Path,
   ) {
     if (!isObject(value)) throw invalidParams(path, 'must be an object');
     this.#object = value;
-    let extras: string[] | undefined;
     for (const key in value) {
-      const name = shape.names.get(key);
+      const name = fieldSet.names.get(key);
       if (name === key) continue;
       if (name === undefined) {
-        const meant = shape.folded.get(normalizeKey(key));
-        if (meant) throw ambiguousKey(path, key, meant);
-        if (value[key] !== null) this.unknownFields = extras = push(extras, key);
+        const intended = fieldSet.normalized.get(normalizeKey(key));
+        if (intended) throw ambiguousKey(path, key, intended);
+        if (value[key] !== null) this.unknownFields.push(key);
         continue;
       }
-      const twin = Object.hasOwn(value, name) ? name : this.#spellings?.get(name);
-      if (twin) throw invalidParams(path, `has both ${twin} and ${key}, and agents differ on which counts; send one`);
-      this.#spellings = (this.#spellings ?? new Map<string, string>()).set(name, key);
+      const duplicate = Object.hasOwn(value, name) ? name : this.#sentAs.get(name);
+      if (duplicate)
+        throw invalidParams(path, `has both ${duplicate} and ${key}, and agents differ on which counts; send one`);
+      this.#sentAs.set(name, key);
     }
   }
 
-  /** The spelling in which a field came. */
+  /** The key under which a field was sent. */
   key(name: string): string {
-    return this.#spellings?.get(name) ?? name;
+    return this.#sentAs.get(name) ?? name;
   }
 
   pathTo(name: string): Path {
@@ -96,29 +95,29 @@ export class FieldReader {
     throw invalidParams(this.pathTo(name), 'must be a string');
   }
 
-  /** A string and its place. In protobuf an empty string is the same as none, and so it is here. */
+  /** A string with its path. An empty string counts as absent, as it does in protobuf. */
   ref(name: string): FieldRef | undefined {
     const value = this.text(name);
     return value ? { value, path: this.pathTo(name) } : undefined;
   }
 
   id(name: string): FieldRef | undefined {
-    const site = this.ref(name);
-    return site && checkId(site);
+    const ref = this.ref(name);
+    return ref && checkId(ref);
   }
 
   list(name: string): readonly unknown[] {
-    const value = this.get(name) ?? NONE;
+    const value = this.get(name) ?? [];
     if (Array.isArray(value)) return value;
     throw invalidParams(this.pathTo(name), 'must be a list');
   }
 
-  object(name: string, shape: FieldSet): FieldReader | undefined {
+  object(name: string, fieldSet: FieldSet): FieldReader | undefined {
     const value = this.get(name);
-    return value === undefined ? undefined : new FieldReader(value, shape, this.pathTo(name));
+    return value === undefined ? undefined : new FieldReader(value, fieldSet, this.pathTo(name));
   }
 
-  /** An object whose keys are the caller's own. */
+  /** An object with arbitrary keys, such as metadata. */
   map(name: string): JsonObject | undefined {
     const value = this.get(name);
     if (value === undefined || isObject(value)) return value;
@@ -126,13 +125,8 @@ export class FieldReader {
   }
 }
 
-function push(list: string[] | undefined, item: string): string[] {
-  list?.push(item);
-  return list ?? [item];
-}
-
-export function checkId(site: FieldRef): FieldRef {
-  if (site.value.length > MAX_ID_LENGTH) throw invalidParams(site.path, `is longer than ${MAX_ID_LENGTH} characters`);
-  if (UNSTABLE.test(site.value)) throw invalidParams(site.path, 'holds a control character');
-  return site;
+export function checkId(ref: FieldRef): FieldRef {
+  if (ref.value.length > MAX_ID_LENGTH) throw invalidParams(ref.path, `is longer than ${MAX_ID_LENGTH} characters`);
+  if (UNSAFE_IN_ID.test(ref.value)) throw invalidParams(ref.path, 'holds a control character');
+  return ref;
 }

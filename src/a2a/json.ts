@@ -3,7 +3,6 @@ import type { Path } from '../core/json.ts';
 import { type Document, type Edit, groupByFirstStep, type RawValue } from './document.ts';
 
 const utf8 = new TextDecoder('utf-8', { fatal: true });
-const NONE: readonly Path[] = [];
 
 export class JsonDocument implements Document {
   private constructor(
@@ -12,18 +11,18 @@ export class JsonDocument implements Document {
     readonly repeated: readonly Path[],
   ) {}
 
-  /** For what an agent says. Throws if it is not JSON. */
+  /** Parses an agent's reply. Throws if it is not JSON. */
   static parse(source: Uint8Array | string): JsonDocument {
     const text = typeof source === 'string' ? source : utf8.decode(source);
-    return new JsonDocument(text, JSON.parse(text), NONE);
+    return new JsonDocument(text, JSON.parse(text), []);
   }
 
-  /** For what a caller says: also finds repeated keys, and throws a `RangeError` past `maxDepth`. */
+  /** Parses a caller's request, and also finds repeated keys. Throws a `RangeError` if it nests past `maxDepth`. */
   static check(bytes: Uint8Array, maxDepth: number): JsonDocument {
     const text = utf8.decode(bytes);
     const written = countKeysInText(text, maxDepth);
     const value: unknown = JSON.parse(text);
-    return new JsonDocument(text, value, written === countKeys(value) ? NONE : findRepeatedKeys(text));
+    return new JsonDocument(text, value, written === countKeys(value) ? [] : findRepeatedKeys(text));
   }
 
   edit(edits: readonly Edit[]): Buffer {
@@ -81,7 +80,7 @@ const QUOTE = 0x22;
 const COLON = 0x3a;
 const BACKSLASH = 0x5c;
 
-/** Every colon outside a string follows a key. */
+/** Counts colons outside strings. A key is repeated exactly when this exceeds the keys of the parsed value. */
 function countKeysInText(text: string, maxDepth: number): number {
   let keys = 0;
   let depth = 0;
@@ -114,7 +113,7 @@ function countKeys(value: unknown): number {
   return keys;
 }
 
-/** Each one costs a path, so that a body made of little else would otherwise take far more memory than its size. */
+/** Each repeated key is stored with its path, which can take far more memory than the key takes in the body. */
 const MAX_REPEATED_KEYS = 1000;
 
 function findRepeatedKeys(text: string): Path[] {

@@ -159,7 +159,7 @@ export const OPERATIONS = [
 
 export type OperationName = (typeof OPERATIONS)[number]['name'];
 
-/** One way to ask for an operation. */
+/** How an operation is requested in one dialect. */
 export interface WireMethod extends Dialect {
   readonly operation: Operation;
   /** A JSON-RPC method, a gRPC path, or a REST path with `{task}` and `{config}` to fill in. */
@@ -168,29 +168,29 @@ export interface WireMethod extends Dialect {
 }
 
 function wireMethodsOf(row: Row): WireMethod[] {
-  const spell = (binding: Binding, version: Version, method: string | undefined): WireMethod[] =>
+  const entry = (binding: Binding, version: Version, method: string | undefined): WireMethod[] =>
     method === undefined
       ? []
       : [{ operation: row, binding, version, method, httpMethods: binding === 'rest' ? row.rest[0] : ['POST'] }];
   const in03 = row.grpc03 !== undefined;
   return [
-    ...spell('jsonrpc', '1.0', row.name),
-    ...spell('jsonrpc', '0.3', row.jsonrpc['0.3']),
-    ...spell('jsonrpc', '0.1', row.jsonrpc['0.1']),
-    ...spell('rest', '1.0', row.rest[1]),
-    ...spell('rest', '0.3', in03 ? (row.rest03 ?? `/v1${row.rest[1]}`) : undefined),
-    ...spell('grpc', '1.0', `/lf.a2a.v1.A2AService/${row.name}`),
-    ...spell('grpc', '0.3', in03 ? `/a2a.v1.A2AService/${row.grpc03}` : undefined),
+    ...entry('jsonrpc', '1.0', row.name),
+    ...entry('jsonrpc', '0.3', row.jsonrpc['0.3']),
+    ...entry('jsonrpc', '0.1', row.jsonrpc['0.1']),
+    ...entry('rest', '1.0', row.rest[1]),
+    ...entry('rest', '0.3', in03 ? (row.rest03 ?? `/v1${row.rest[1]}`) : undefined),
+    ...entry('grpc', '1.0', `/lf.a2a.v1.A2AService/${row.name}`),
+    ...entry('grpc', '0.3', in03 ? `/a2a.v1.A2AService/${row.grpc03}` : undefined),
   ];
 }
 
 /** 0.1 shares its get, cancel and resubscribe methods with 0.3, so those are listed once, as 0.3. */
 export const WIRE_METHODS: readonly WireMethod[] = OPERATIONS.flatMap(wireMethodsOf);
 
-/** How to ask for an operation that the dialect is known to have. */
+/** Throws if the dialect does not have the operation. */
 export function wireMethod(name: OperationName, { binding, version }: Dialect): WireMethod {
   const found = WIRE_METHODS.find(
-    (spelling) => spelling.operation.name === name && spelling.binding === binding && spelling.version === version,
+    (wire) => wire.operation.name === name && wire.binding === binding && wire.version === version,
   );
   if (!found) throw new Error(`${binding} ${version} has no ${name}`);
   return found;

@@ -2,7 +2,7 @@ import { BinaryReader, BinaryWriter, WireType } from '@bufbuild/protobuf/wire';
 import { isObject, type JsonObject, type Path } from '../core/json.ts';
 import { type Document, type Edit, groupByFirstStep, type RawValue } from './document.ts';
 
-/** `bytes` are passed over unread, and stand as `true`. */
+/** A `bytes` field is not decoded. Its value is `true` when it is present. */
 type Scalar = 'string' | 'bytes' | 'bool' | 'int' | 'double';
 
 export interface ProtoField {
@@ -65,7 +65,7 @@ const wireTypeOf = (field: ProtoField): WireType =>
   (!field.map && typeof field.type === 'string' ? WIRE_TYPES[field.type] : undefined) ?? WireType.LengthDelimited;
 const entryOf = ({ type }: ProtoField): ProtoMessage => ({ 1: KEY, 2: { name: 'value', type } });
 
-/** Unlike the library's own, this keeps a leading byte order mark, as agents do. */
+/** Unlike the library's decoder, this keeps a leading byte order mark, as agents do. */
 const utf8 = new TextDecoder('utf-8', { fatal: true, ignoreBOM: true });
 
 /** A protobuf message read as its ProtoJSON form. A field that the type lacks appears as `#<number>`. */

@@ -9,10 +9,10 @@ const FILE = new FieldSet('uri|fileWithUri|url', 'bytes|fileWithBytes', 'name', 
 const WRAPPED_DATA = new FieldSet('data');
 
 export interface PartContext {
-  /** The proto form of 0.3 holds a data part's object one level down. */
+  /** The proto form of 0.3 wraps a data part's object as `data.data`. */
   readonly wrapsData: boolean;
   /** The indexes of the parts in which a key is repeated. */
-  readonly withRepeatedKeys: ReadonlySet<unknown> | undefined;
+  readonly withRepeatedKeys: ReadonlySet<unknown>;
   readonly fileUrls: FieldRef[];
 }
 
@@ -21,36 +21,32 @@ export function readParts(message: FieldReader, context: PartContext): Part[] {
   const path = message.pathTo('parts');
   return message.list('parts').map((value, index) => {
     const part = readPart(new FieldReader(value, PART, [...path, index]), context);
-    // No contract can vouch for data that has two readings.
-    return context.withRepeatedKeys?.has(index) ? { kind: 'unknown', extras: part.extras } : part;
+    // Agents differ on which repeated key counts, so such a part must not satisfy any contract.
+    return context.withRepeatedKeys.has(index) ? { kind: 'unknown', extras: part.extras } : part;
   });
 }
 
 function readPart(part: FieldReader, { wrapsData, fileUrls }: PartContext): Part {
-  const held = CONTENTS.filter((name) => part.get(name) !== undefined);
-  if (held.length > 1) throw invalidParams(part.path, `holds both ${held.join(' and ')}; a part holds one`);
-  const content = held[0];
+  const present = CONTENTS.filter((name) => part.get(name) !== undefined);
+  if (present.length > 1) throw invalidParams(part.path, `holds both ${present.join(' and ')}; a part holds one`);
+  const content = present[0];
   const kind = content === 'raw' || content === 'url' ? 'file' : content;
   const tag = part.get('kind') ?? part.get('type') ?? kind;
-  const tagged = tag === kind && (part.get('type') ?? tag) === tag;
+  const tagMatches = tag === kind && (part.get('type') ?? tag) === tag;
 
-  let extras = unknownFieldsIn(part, 'part');
-  if (hasKeys(part.get('metadata'))) extras = [...extras, 'metadata'];
-  if (kind !== 'file' && part.get('filename')) extras = [...extras, 'filename'];
+  const extras = unknownFieldsIn(part, 'part');
+  if (hasKeys(part.get('metadata'))) extras.push('metadata');
+  if (kind !== 'file' && part.get('filename')) extras.push('filename');
 
   if (kind === 'file') {
     const url = part.ref('url') ?? part.object('file', FILE)?.ref('uri');
     if (url) fileUrls.push(url);
   }
-  if (!tagged || kind === undefined) return { kind: 'unknown', extras };
+  if (!tagMatches || kind === undefined) return { kind: 'unknown', extras };
   if (kind === 'text') return { kind, text: part.text('text') ?? '', extras };
   if (kind !== 'data') return { kind: 'file', extras };
   const wrapper = wrapsData ? part.object('data', WRAPPED_DATA) : undefined;
-  return {
-    kind,
-    data: (wrapper ?? part).get('data'),
-    extras: wrapper ? [...extras, ...wrapper.unknownFields] : extras,
-  };
+  return { kind, data: (wrapper ?? part).get('data'), extras: [...extras, ...(wrapper?.unknownFields ?? [])] };
 }
 
 function hasKeys(value: unknown): boolean {
@@ -60,11 +56,11 @@ function hasKeys(value: unknown): boolean {
 /** The metadata keys by which a caller names a skill to one agent. */
 export class LabelKeys {
   readonly #exact: ReadonlySet<string>;
-  readonly #folded: ReadonlyMap<string, string>;
+  readonly #normalized: ReadonlyMap<string, string>;
 
   constructor(keys: readonly string[]) {
     this.#exact = new Set(keys);
-    this.#folded = new Map(keys.toReversed().map((key) => [normalizeKey(key), key]));
+    this.#normalized = new Map(keys.toReversed().map((key) => [normalizeKey(key), key]));
   }
 
   has(key: string): boolean {
@@ -74,8 +70,8 @@ export class LabelKeys {
   collect(metadata: JsonObject, path: Path, labels: string[]): void {
     for (const key in metadata) {
       if (!this.#exact.has(key)) {
-        const meant = this.#folded.get(normalizeKey(key));
-        if (meant) throw ambiguousKey(path, key, meant);
+        const intended = this.#normalized.get(normalizeKey(key));
+        if (intended) throw ambiguousKey(path, key, intended);
         continue;
       }
       const label = metadata[key] ?? '';

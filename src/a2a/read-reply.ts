@@ -8,9 +8,9 @@ export interface TaskEvent {
   readonly taskId: string | undefined;
   readonly contextId: string | undefined;
   readonly state: TaskState | undefined;
-  /** Wherever the agent may have reported its usage. */
+  /** Every metadata object in which the agent may have reported its usage. */
   readonly metadata: readonly JsonObject[];
-  /** How much the agent wrote, not counting history. */
+  /** The length of the agent's text and data, not counting history. */
   readonly textLength: number;
   readonly node: JsonObject;
   readonly path: Path;
@@ -20,7 +20,7 @@ const withSnakeCase = (...names: string[]): readonly string[] => [...new Set([..
 const TASK_ID = withSnakeCase('taskId');
 const CONTEXT_ID = withSnakeCase('contextId', 'sessionId');
 const FILE_URI = withSnakeCase('uri', 'fileWithUri');
-const HOOK_HOLDERS = withSnakeCase('pushNotificationConfig', 'configs');
+const PUSH_CONFIG_WRAPPERS = withSnakeCase('pushNotificationConfig', 'configs');
 const NEXT_PAGE = withSnakeCase('nextPageToken');
 
 const WRAPPERS = new Map<string, TaskEvent['kind']>([
@@ -50,34 +50,34 @@ const STATE_BY_WIRE = new Map<unknown, TaskState>([
   ),
 ]);
 
-/** Nothing, if the value is none of the things that an agent reports. */
+/** Returns `undefined` if the value is not a task, a message or an update. */
 export function readTaskEvent(value: unknown, path: Path): TaskEvent | undefined {
   if (!isObject(value)) return undefined;
-  const kind = bareKind(value);
-  if (kind) return report(kind, value, path);
+  const kind = inferKind(value);
+  if (kind) return toEvent(kind, value, path);
   for (const key in value) {
     const wrapped = WRAPPERS.get(key);
     const node = value[key];
-    if (wrapped && isObject(node)) return report(wrapped, node, [...path, key]);
+    if (wrapped && isObject(node)) return toEvent(wrapped, node, [...path, key]);
   }
   return undefined;
 }
 
-/** Goes by shape, since 0.1 has no `kind` and get and cancel answer with a bare task in every version. */
-function bareKind(node: JsonObject): TaskEvent['kind'] | undefined {
+/** Infers the kind from the fields, because 0.1 has no `kind`, and get and cancel return a task with no wrapper. */
+function inferKind(node: JsonObject): TaskEvent['kind'] | undefined {
   if (node.artifact != null) return 'artifact';
   if (node.parts != null) return 'message';
   if (node.status != null) return node.id == null || (node.final != null && node.kind !== 'task') ? 'status' : 'task';
   return node.id == null ? undefined : 'task';
 }
 
-function report(kind: TaskEvent['kind'], node: JsonObject, path: Path): TaskEvent {
+function toEvent(kind: TaskEvent['kind'], node: JsonObject, path: Path): TaskEvent {
   const metadata: JsonObject[] = [];
   let textLength = 0;
   if (kind !== 'message' && isObject(node.metadata)) metadata.push(node.metadata);
-  visitOutput(kind, node, (holder) => {
-    if (isObject(holder.metadata)) metadata.push(holder.metadata);
-    for (const part of objects(holder[partsKey(holder)])) {
+  visitOutput(kind, node, (container) => {
+    if (isObject(container.metadata)) metadata.push(container.metadata);
+    for (const part of objects(container[partsKey(container)])) {
       if (typeof part.text === 'string') textLength += part.text.length;
       else if (part.data != null) textLength += JSON.stringify(part.data).length;
     }
@@ -99,7 +99,7 @@ function report(kind: TaskEvent['kind'], node: JsonObject, path: Path): TaskEven
 function visitOutput(
   kind: TaskEvent['kind'],
   node: JsonObject,
-  visit: (holder: JsonObject, ...path: Path) => void,
+  visit: (container: JsonObject, ...path: Path) => void,
 ): void {
   if (kind === 'message') return visit(node);
   if (isObject(node.status) && isObject(node.status.message)) visit(node.status.message, 'status', 'message');
@@ -107,7 +107,7 @@ function visitOutput(
   eachObject(node.artifacts, (artifact, index) => visit(artifact, 'artifacts', index));
 }
 
-/** Where a report holds ids and file URLs. `own` is false for a URL in the history, which may be the caller's. */
+/** The ids and file URLs in an event. `own` is false for a URL in the history, which may be the caller's. */
 export interface EventRefs {
   readonly ids: readonly FieldRef[];
   readonly files: readonly (FieldRef & { readonly own: boolean })[];
@@ -116,18 +116,18 @@ export interface EventRefs {
 export function refsIn({ kind, node, path }: TaskEvent): EventRefs {
   const ids = stringRefs(node, ['id', ...TASK_ID, ...CONTEXT_ID], path);
   const files: (FieldRef & { own: boolean })[] = [];
-  const visit = (holder: JsonObject, below: Path, own: boolean): void => {
+  const visit = (container: JsonObject, below: Path, own: boolean): void => {
     const at = [...path, ...below];
-    if (holder !== node) ids.push(...stringRefs(holder, [...TASK_ID, ...CONTEXT_ID], at));
-    const key = partsKey(holder);
-    eachObject(holder[key], (part, index) => {
+    if (container !== node) ids.push(...stringRefs(container, [...TASK_ID, ...CONTEXT_ID], at));
+    const key = partsKey(container);
+    eachObject(container[key], (part, index) => {
       const urls = isObject(part.file)
         ? stringRefs(part.file, FILE_URI, [...at, key, index, 'file'])
         : stringRefs(part, ['url'], [...at, key, index]);
       for (const url of urls) files.push({ ...url, own });
     });
   };
-  visitOutput(kind, node, (holder, ...below) => visit(holder, below, true));
+  visitOutput(kind, node, (container, ...below) => visit(container, below, true));
   eachObject(node.history, (message, index) => visit(message, ['history', index], false));
   return { ids, files };
 }
@@ -140,22 +140,22 @@ export function pushConfigRefs(value: unknown, path: Path): { urls: FieldRef[]; 
     if (!isObject(node)) return;
     found.urls.push(...stringRefs(node, ['url'], at));
     found.ids.push(...stringRefs(node, ['id', ...TASK_ID], at));
-    for (const key of HOOK_HOLDERS) visit(node[key], [...at, key]);
+    for (const key of PUSH_CONFIG_WRAPPERS) visit(node[key], [...at, key]);
   };
   visit(value, path);
   return found;
 }
 
-/** A page of ListTasks. An entry that is no task stands as `undefined`, to keep its place. */
+/** A page of ListTasks. An entry that is not an object becomes `undefined`, so that indexes stay the same. */
 export function readTaskPage(value: JsonObject, path: Path): { tasks: (TaskEvent | undefined)[]; next: string } {
   const tasks: readonly unknown[] = Array.isArray(value.tasks) ? value.tasks : [];
   return {
-    tasks: tasks.map((task, index) => (isObject(task) ? report('task', task, [...path, 'tasks', index]) : undefined)),
+    tasks: tasks.map((task, index) => (isObject(task) ? toEvent('task', task, [...path, 'tasks', index]) : undefined)),
     next: firstText(value, NEXT_PAGE) ?? '',
   };
 }
 
-const partsKey = (holder: JsonObject): string => (holder.parts === undefined ? 'content' : 'parts');
+const partsKey = (container: JsonObject): string => (container.parts === undefined ? 'content' : 'parts');
 const objects = (list: unknown): readonly JsonObject[] => (Array.isArray(list) ? list.filter(isObject) : []);
 
 function eachObject(list: unknown, visit: (item: JsonObject, index: number) => void): void {

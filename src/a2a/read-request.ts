@@ -7,10 +7,10 @@ import { checkId, FieldReader, FieldSet, invalidParams } from './fields.ts';
 import type { Dialect, Operation } from './operations.ts';
 import { type LabelKeys, readParts } from './read-message.ts';
 import { partsWithRepeatedKeys, refuseRepeatedKeys } from './repeated-keys.ts';
-import { ABOUT_TASK, CONFIGURATION, LIST, MESSAGE, ONLY_TENANT, SEND, SEND_01 } from './request-shapes.ts';
+import { CONFIGURATION, LIST, MESSAGE, ONLY_TENANT, SEND, SEND_01, TASK_REQUEST } from './request-shapes.ts';
 import { unknownFieldsIn } from './unknown-fields.ts';
 
-/** A request with its framing taken off. */
+/** A request that its binding has decoded. */
 export interface Envelope {
   readonly operation: Operation;
   readonly dialect: Dialect;
@@ -18,7 +18,7 @@ export interface Envelope {
   /** The parameters, and where in the document they are. */
   readonly params: unknown;
   readonly paramsPath: Path;
-  /** What the URL says, with which the parameters must agree. */
+  /** The task and tenants that the URL names. The parameters must agree with them. */
   readonly url: { readonly taskId?: string; readonly tenants: readonly string[] };
 }
 
@@ -39,11 +39,11 @@ export function readCall(envelope: Envelope, options: ReadOptions): Call {
   const { subject } = envelope.operation;
   if (subject === 'message') call.readSend();
   else if (subject === 'tasks') call.readList();
-  else if (subject === 'card') call.open(ONLY_TENANT);
+  else if (subject === 'card') call.readParams(ONLY_TENANT);
   else if (subject === 'extension') call.readExtension();
-  else call.readAboutTask();
+  else call.readTaskRequest();
   refuseRepeatedKeys(envelope.document, call.partsPath, options.labelKeys);
-  call.refuseStrayTenant();
+  call.requireTenantInParams();
   return call;
 }
 
@@ -71,40 +71,41 @@ class CallReader implements Call {
   ) {
     this.operation = envelope.operation;
     this.dialect = envelope.dialect;
-    for (const tenant of envelope.url.tenants) this.#agreeOnTenant(tenant, ['tenant']);
+    for (const tenant of envelope.url.tenants) this.#setTenant(tenant, ['tenant']);
     this.taskId = envelope.url.taskId;
-    this.labels = options.labels.map((label) => (label.includes('%') ? querystring.unescape(label) : label));
+    this.labels = options.labels.map((label) => querystring.unescape(label));
   }
 
-  open(shape: FieldSet): FieldReader {
+  readParams(shape: FieldSet): FieldReader {
     const params = new FieldReader(this.envelope.params ?? {}, shape, this.envelope.paramsPath);
-    this.#tenantInParams = this.#sawTenant(params);
+    this.#tenantInParams = this.#readTenant(params);
     return params;
   }
 
   readSend(): void {
-    const old = this.dialect.version === '0.1';
-    const params = this.open(old ? SEND_01 : SEND);
+    const isV01 = this.dialect.version === '0.1';
+    const params = this.readParams(isV01 ? SEND_01 : SEND);
     const message = params.object('message', MESSAGE);
     if (!message) throw invalidParams(params.pathTo('message'), 'is missing');
-    const configuration = old ? undefined : params.object('configuration', CONFIGURATION);
+    const configuration = isV01 ? undefined : params.object('configuration', CONFIGURATION);
 
-    if (old) this.#sawTask(params.id('id') ?? missing(params, 'id'));
-    this.#sawTask(message.id('taskId'));
-    this.continuesForCertain = old || message.key('taskId') === 'taskId';
-    this.context = old ? params.id('sessionId') : message.id('contextId');
-    if (old && message.id('contextId'))
+    if (isV01) this.#addTaskRef(params.id('id') ?? missing(params, 'id'));
+    this.#addTaskRef(message.id('taskId'));
+    this.continuesForCertain = isV01 || message.key('taskId') === 'taskId';
+    this.context = isV01 ? params.id('sessionId') : message.id('contextId');
+    if (isV01 && message.id('contextId'))
       throw invalidParams(message.pathTo('contextId'), 'is not part of 0.1; use sessionId');
 
-    const hook = (old ? params : configuration)?.object('taskPushNotificationConfig', ABOUT_TASK);
-    if (hook) {
+    const pushConfig = (isV01 ? params : configuration)?.object('taskPushNotificationConfig', TASK_REQUEST);
+    if (pushConfig) {
       const continued = this.taskId;
-      this.#readHook(hook);
-      if (this.taskId !== continued) throw invalidParams(hook.path, 'names a task that the message does not continue');
+      this.#readPushConfig(pushConfig);
+      if (this.taskId !== continued)
+        throw invalidParams(pushConfig.path, 'names a task that the message does not continue');
     }
 
     const references = message.list('referenceTaskIds');
-    this.#bound(references.length, 'referenced tasks');
+    this.#checkCount(references.length, 'referenced tasks');
     for (const [index, value] of references.entries()) {
       const path = [...message.pathTo('referenceTaskIds'), index];
       if (typeof value !== 'string') throw invalidParams(path, 'must be a string');
@@ -115,11 +116,11 @@ class CallReader implements Call {
 
   #readContent(params: FieldReader, message: FieldReader, configuration: FieldReader | undefined): MessageContent {
     const metadata: JsonObject[] = [];
-    for (const holder of [message, params]) {
-      const found = holder.map('metadata');
+    for (const parent of [message, params]) {
+      const found = parent.map('metadata');
       if (!found) continue;
       metadata.push(found);
-      this.options.labelKeys.collect(found, holder.pathTo('metadata'), this.labels);
+      this.options.labelKeys.collect(found, parent.pathTo('metadata'), this.labels);
     }
 
     this.partsPath = message.pathTo('parts');
@@ -128,61 +129,58 @@ class CallReader implements Call {
       withRepeatedKeys: partsWithRepeatedKeys(this.envelope.document, this.partsPath),
       fileUrls: this.fileUrls,
     });
-    this.#bound(this.fileUrls.length, 'file URLs');
+    this.#checkCount(this.fileUrls.length, 'file URLs');
 
-    const extras = [...unknownFieldsIn(params, 'settings'), ...unknownFieldsIn(message, 'message')];
-    for (const name of configuration ? unknownFieldsIn(configuration, 'settings') : []) extras.push(name);
-    if (message.list('extensions').length > 0) extras.push('extensions');
-    return {
-      parts,
-      metadata,
-      unknownFields: extras,
-      messagePath: message.path,
-      waits: waits(configuration, this.dialect),
-    };
+    const unknownFields = [
+      ...unknownFieldsIn(params, 'settings'),
+      ...unknownFieldsIn(message, 'message'),
+      ...(configuration ? unknownFieldsIn(configuration, 'settings') : []),
+    ];
+    if (message.list('extensions').length > 0) unknownFields.push('extensions');
+    return { parts, metadata, unknownFields, messagePath: message.path, waits: waits(configuration, this.dialect) };
   }
 
-  readAboutTask(): void {
-    const params = this.open(ABOUT_TASK);
+  readTaskRequest(): void {
+    const params = this.readParams(TASK_REQUEST);
     const { subject } = this.operation;
     const { version, binding } = this.dialect;
     // `id` is the task in older JSON-RPC, but in the proto forms of push calls it is the config.
-    if (subject === 'task' || (binding === 'jsonrpc' && version !== '1.0')) this.#sawTask(params.id('id'));
+    if (subject === 'task' || (binding === 'jsonrpc' && version !== '1.0')) this.#addTaskRef(params.id('id'));
     if (subject === 'newPushConfig') {
-      this.#readHook(params);
+      this.#readPushConfig(params);
       if (this.webhooks.length === 0) throw invalidParams(params.path, 'holds no webhook URL');
     } else {
-      this.#sawNames(params);
+      this.#readTaskIds(params);
     }
     if (this.taskId === undefined) throw invalidParams(params.path, 'names no task');
   }
 
-  /** A push config holds its URL itself, or up to two wrappers down. */
-  #readHook(config: FieldReader): void {
-    this.#sawTenant(config);
-    this.#sawNames(config);
+  /** The URL is in the push config itself, or inside up to two wrapper objects. */
+  #readPushConfig(config: FieldReader): void {
+    this.#readTenant(config);
+    this.#readTaskIds(config);
     const url = config.ref('url');
     if (url && this.webhooks.push(url) > 1) throw invalidParams(url.path, 'is a second webhook URL; send one');
     for (const wrapper of ['config', 'taskPushNotificationConfig']) {
-      const inner = config.object(wrapper, ABOUT_TASK);
-      if (inner) this.#readHook(inner);
+      const inner = config.object(wrapper, TASK_REQUEST);
+      if (inner) this.#readPushConfig(inner);
     }
   }
 
-  #sawNames(fields: FieldReader): void {
-    this.#sawTask(fields.id('taskId'));
+  #readTaskIds(fields: FieldReader): void {
+    this.#addTaskRef(fields.id('taskId'));
     for (const key of ['name', 'parent']) {
       const name = fields.id(key);
       if (!name) continue;
       const id = RESOURCE_NAME.exec(name.value)?.[1];
       if (id === undefined)
         throw invalidParams(name.path, 'must be tasks/{id} or tasks/{id}/pushNotificationConfigs/{id}');
-      this.#agreeOnTask({ value: id, path: name.path });
+      this.#setTaskId({ value: id, path: name.path });
     }
   }
 
   readList(): void {
-    const params = this.open(LIST);
+    const params = this.readParams(LIST);
     this.context = params.id('contextId');
     const given = params.get('pageSize') ?? 50;
     const size = typeof given === 'string' || typeof given === 'number' ? Number(given) : Number.NaN;
@@ -196,15 +194,15 @@ class CallReader implements Call {
   readExtension(): void {
     const { taskParam } = this.options;
     if (taskParam === undefined) {
-      if (isObject(this.envelope.params)) this.open(ONLY_TENANT);
+      if (isObject(this.envelope.params)) this.readParams(ONLY_TENANT);
       return;
     }
-    const params = this.open(new FieldSet('tenant', taskParam));
-    this.#sawTask(params.id(taskParam) ?? missing(params, taskParam));
+    const params = this.readParams(new FieldSet('tenant', taskParam));
+    this.#addTaskRef(params.id(taskParam) ?? missing(params, taskParam));
   }
 
-  /** Outside HTTP+JSON, whose path the gateway writes, most agents look for the tenant in the parameters alone. */
-  refuseStrayTenant(): void {
+  /** In JSON-RPC and gRPC most agents read the tenant only from the parameters, so it must be given there. */
+  requireTenantInParams(): void {
     if (this.tenant === '' || this.#tenantInParams || this.dialect.binding === 'rest') return;
     throw invalidParams(
       [...this.envelope.paramsPath, 'tenant'],
@@ -212,37 +210,37 @@ class CallReader implements Call {
     );
   }
 
-  #sawTask(site: FieldRef | undefined): void {
-    if (!site) return;
-    this.#agreeOnTask(site);
-    this.taskIdRefs.push(site);
+  #addTaskRef(ref: FieldRef | undefined): void {
+    if (!ref) return;
+    this.#setTaskId(ref);
+    this.taskIdRefs.push(ref);
   }
 
-  #agreeOnTask({ value, path }: FieldRef): void {
+  #setTaskId({ value, path }: FieldRef): void {
     this.taskId ??= value;
     if (this.taskId !== value)
       throw invalidParams(path, `names task ${quote(value)}, but the call is about ${quote(this.taskId)}`);
   }
 
-  #sawTenant(fields: FieldReader): boolean {
+  #readTenant(fields: FieldReader): boolean {
     const tenant = fields.text('tenant');
-    if (tenant) this.#agreeOnTenant(tenant, fields.pathTo('tenant'));
+    if (tenant) this.#setTenant(tenant, fields.pathTo('tenant'));
     return Boolean(tenant);
   }
 
-  #agreeOnTenant(tenant: string, path: Path): void {
+  #setTenant(tenant: string, path: Path): void {
     this.tenant ||= tenant;
     if (this.tenant !== tenant)
       throw invalidParams(path, `is ${quote(tenant)}, but the call is for ${quote(this.tenant)}`);
   }
 
-  #bound(count: number, things: string): void {
-    const most = this.options.maxReferences;
-    if (count > most) throw new Refusal('too_large', `the message has more than ${most} ${things} (limits.references)`);
+  #checkCount(count: number, things: string): void {
+    const max = this.options.maxReferences;
+    if (count > max) throw new Refusal('too_large', `the message has more than ${max} ${things} (limits.references)`);
   }
 }
 
-/** Each version ignores the other's flag. In the proto of 0.3, a `blocking` that is left out is false. */
+/** 1.0 reads only `returnImmediately`, and 0.3 only `blocking`, which defaults to false in its proto form. */
 function waits(configuration: FieldReader | undefined, { version, binding }: Dialect): boolean {
   if (!configuration) return true;
   if (version === '1.0') return configuration.get('returnImmediately') !== true;

@@ -7,7 +7,7 @@ import type { LabelKeys } from './read-message.ts';
 /** Refuses a key that is given twice, unless it is inside the caller's own data or metadata. */
 export function refuseRepeatedKeys({ repeated }: Document, parts: Path | undefined, labelKeys: LabelKeys): void {
   for (const path of repeated) {
-    if (isCallersOwn(path, parts, labelKeys)) continue;
+    if (isInFreeFormData(path, parts, labelKeys)) continue;
     throw new Refusal(
       'invalid_request',
       invalidParams(path, 'is given twice, and agents differ on which counts').message,
@@ -15,13 +15,12 @@ export function refuseRepeatedKeys({ repeated }: Document, parts: Path | undefin
   }
 }
 
-/** Their indexes in the list at `parts`. */
-export function partsWithRepeatedKeys({ repeated }: Document, parts: Path): ReadonlySet<unknown> | undefined {
-  if (repeated.length === 0) return undefined;
+/** The indexes of the message parts that contain a repeated key. */
+export function partsWithRepeatedKeys({ repeated }: Document, parts: Path): ReadonlySet<unknown> {
   return new Set(repeated.filter((path) => startsWith(path, parts)).map((path) => path[parts.length]));
 }
 
-function isCallersOwn(path: Path, parts: Path | undefined, labelKeys: LabelKeys): boolean {
+function isInFreeFormData(path: Path, parts: Path | undefined, labelKeys: LabelKeys): boolean {
   if (parts && startsWith(path, parts)) {
     const [, member, ...inside] = path.slice(parts.length);
     return (member === 'data' || member === 'metadata') && inside.length > 0;

@@ -1,14 +1,14 @@
 import { FieldSet } from './fields.ts';
 
-// Each shape takes the names of every version, because agents that speak several take them too.
-const HOOK_NAMES = 'taskPushNotificationConfig|pushNotificationConfig|pushNotification';
+// Each set has the names of every version, because an agent that serves several versions accepts them all.
+const PUSH_CONFIG = 'taskPushNotificationConfig|pushNotificationConfig|pushNotification';
 export const SEND = new FieldSet('message|request', 'configuration', 'metadata', 'tenant');
 export const SEND_01 = new FieldSet(
   'id',
   'sessionId',
   'message',
   'metadata',
-  HOOK_NAMES,
+  PUSH_CONFIG,
   'historyLength',
   'acceptedOutputModes',
   'tenant',
@@ -25,12 +25,12 @@ export const MESSAGE = new FieldSet(
   'kind',
 );
 export const CONFIGURATION = new FieldSet(
-  HOOK_NAMES,
+  PUSH_CONFIG,
   'acceptedOutputModes',
   'historyLength',
   'blocking',
   'returnImmediately',
 );
-export const ABOUT_TASK = new FieldSet('id', 'taskId', 'name', 'parent', 'tenant', 'url', 'config', HOOK_NAMES);
+export const TASK_REQUEST = new FieldSet('id', 'taskId', 'name', 'parent', 'tenant', 'url', 'config', PUSH_CONFIG);
 export const LIST = new FieldSet('contextId', 'pageSize', 'pageToken', 'tenant');
 export const ONLY_TENANT = new FieldSet('tenant');

@@ -1,20 +1,20 @@
 import type { FieldReader } from './fields.ts';
 
-type Fits = (value: unknown) => boolean;
+type Validator = (value: unknown) => boolean;
 
 const matches =
-  (pattern: RegExp): Fits =>
+  (pattern: RegExp): Validator =>
   (value) =>
     typeof value === 'string' && pattern.test(value);
 
 const isMediaType = matches(/^(?:[\w.+*-]{1,32}(?:\/[\w.+*-]{1,96})?(?:; ?charset=[\w-]{1,16})?)?$/);
-const isFlag: Fits = (value) => typeof value === 'boolean';
+const isFlag: Validator = (value) => typeof value === 'boolean';
 
 /**
- * What A2A's own small fields look like in ordinary use. Many agents check none of them, and some hand the whole
- * request to a model, so prose in one would slip past a contract on the parts.
+ * The usual values of A2A's small fields. Many agents do not validate them, and some give the whole request to a model.
+ * Free text in one of them would therefore bypass a contract, which checks the parts.
  */
-const ORDINARY = {
+const USUAL_VALUES = {
   message: {
     messageId: matches(/^[\w.:+/=-]{0,128}$/),
     role: (value) => value === 1 || value === 'user' || value === 'ROLE_USER',
@@ -27,15 +27,15 @@ const ORDINARY = {
     blocking: isFlag,
     returnImmediately: isFlag,
   },
-} satisfies Record<string, Record<string, Fits>>;
+} satisfies Record<string, Record<string, Validator>>;
 
-/** The fields of an object that A2A does not define, and those that it defines but that hold something unusual. */
-export function unknownFieldsIn(fields: FieldReader, kind: keyof typeof ORDINARY): readonly string[] {
-  const checks: Record<string, Fits> = ORDINARY[kind];
-  let strays = fields.unknownFields;
+/** The fields of an object that A2A does not define, and the defined fields that have an unusual value. */
+export function unknownFieldsIn(fields: FieldReader, kind: keyof typeof USUAL_VALUES): string[] {
+  const checks: Record<string, Validator> = USUAL_VALUES[kind];
+  const unknown = [...fields.unknownFields];
   for (const name in checks) {
     const value = fields.get(name);
-    if (value !== undefined && !checks[name]?.(value)) strays = [...strays, name];
+    if (value !== undefined && !checks[name]?.(value)) unknown.push(name);
   }
-  return strays;
+  return unknown;
 }

@@ -10,19 +10,19 @@ const MAX_DEPTH = 64;
 const REMOVED = '[address removed]';
 
 /** A host in running text, with any scheme before it and any port and path after it. */
-const MENTION =
+const ADDRESS_IN_TEXT =
   /(?<![\w.-])([a-z][a-z\d+.-]{0,15}:\/{2,3}(?:[^\s/@]{1,256}@)?)?(\[[\da-f:]+\]|[\w-]+(?:\.[\w-]+)*)(:\d{1,5})?([/?#][^\s"'<>`)\]]*)?/gi;
 
-/** Takes the agent's own addresses out of a card, so that no caller learns a way round the gateway. */
+/** Removes the agent's own addresses from a card, so that callers cannot learn how to bypass the gateway. */
 export class AddressFilter {
   readonly #base: string;
   readonly #routes: readonly RouteConfig[];
-  /** The gateway's, each as `host` or `host:port`. */
-  readonly #ours: ReadonlySet<string>;
-  /** Host names, at any port. A name that the gateway shares is listed with the agent's port. */
-  readonly #theirs = new Set<string>();
-  /** Those of `#theirs` that the gateway itself dials. */
-  readonly #dialled: ReadonlySet<string>;
+  /** Each is `host` or `host:port`. */
+  readonly #gatewayHosts: ReadonlySet<string>;
+  /** Host names, which match at any port. A name that the gateway also uses is listed with the agent's port. */
+  readonly #agentHosts = new Set<string>();
+  /** The host names in the config, as opposed to those that only the card gives. */
+  readonly #configuredHosts: ReadonlySet<string>;
 
   constructor(context: CardContext, cards: readonly JsonObject[], base: string) {
     const { upstream, skills, grpc, card, routes } = agentSettings(context);
@@ -34,14 +34,15 @@ export class AddressFilter {
     const advertised = parse(cards.flatMap(listedInterfaces).flatMap(({ url }) => (url.startsWith('/') ? [] : url)));
     this.#base = base;
     this.#routes = routes;
-    this.#ours = new Set(gateway.map(({ host }) => host));
-    this.#dialled = new Set(configured.map(({ hostname }) => hostname));
+    this.#gatewayHosts = new Set(gateway.map(({ host }) => host));
+    this.#configuredHosts = new Set(configured.map(({ hostname }) => hostname));
     for (const { host, hostname } of [...configured, ...advertised]) {
-      if (!this.#ours.has(host)) this.#theirs.add(gateway.some((url) => url.hostname === hostname) ? host : hostname);
+      if (!this.#gatewayHosts.has(host))
+        this.#agentHosts.add(gateway.some((url) => url.hostname === hostname) ? host : hostname);
     }
   }
 
-  /** A copy in which addresses under a declared route are the gateway's, and the agent's other addresses are gone. */
+  /** Returns a copy with URLs under a declared route pointed at the gateway, and the agent's other URLs removed. */
   apply(object: JsonObject, depth = 0): JsonObject {
     return Object.fromEntries(
       Object.entries(object).flatMap(([name, member]) => {
@@ -57,7 +58,7 @@ export class AddressFilter {
     const host = parseAddress(uri)?.hostname ?? '';
     const internal =
       !host.includes('.') || isIP(host) !== 0 || /\.(local|localhost|internal|svc|lan|consul)$/.test(host);
-    return !internal && !this.#dialled.has(host);
+    return !internal && !this.#configuredHosts.has(host);
   }
 
   #filter(value: unknown, depth: number): unknown {
@@ -68,37 +69,43 @@ export class AddressFilter {
     return value.map((item) => this.#filter(item, depth + 1)).filter((item) => item !== undefined);
   }
 
-  /** Nothing, if the text was only an address that had to go. */
+  /** Returns `undefined` if the whole text was an address that must be removed. */
   #filterText(text: string): string | undefined {
-    const filtered = text.replace(MENTION, (mention, scheme = '', host: string, port = '', rest = '') => {
-      if (this.#isAgent(scheme, host.toLowerCase(), port)) return this.#throughRoute(mention) ?? REMOVED;
-      return this.#carriesAgent(rest) ? REMOVED : mention;
+    const filtered = text.replace(ADDRESS_IN_TEXT, (address, scheme = '', host: string, port = '', rest = '') => {
+      if (this.#isAgentHost(scheme, host.toLowerCase(), port)) return this.#rewriteToRoute(address) ?? REMOVED;
+      return this.#embedsAgentUrl(rest) ? REMOVED : address;
     });
     return filtered === REMOVED ? undefined : filtered;
   }
 
-  #isAgent(scheme: string, host: string, port: string): boolean {
-    if (this.#ours.has(host + port.replace(/^:(80|443)$/, ''))) return false;
+  #isAgentHost(scheme: string, host: string, port: string): boolean {
+    if (this.#gatewayHosts.has(host + port.replace(/^:(80|443)$/, ''))) return false;
     // A lone word such as "sales" may be a host name, but is far more likely just a word.
-    if (scheme === '' && port === '') return host.includes('.') && this.#theirs.has(host);
+    if (scheme === '' && port === '') return host.includes('.') && this.#agentHosts.has(host);
     const ip = bareHost(host);
-    return this.#theirs.has(host) || this.#theirs.has(host + port) || isLoopback(ip) || ip === '0.0.0.0' || ip === '::';
-  }
-
-  /** Another site's URL may hold the agent's in its path or query, as links to API viewers do. */
-  #carriesAgent(rest: string): boolean {
-    const plain = rest.replace(/%3a/gi, ':').replace(/%2f/gi, '/').toLowerCase();
-    return [...plain.matchAll(/\/\/(\[[\da-f:]+\]|[\w.-]+)(:\d+)?/g)].some(([, host = '', port = '']) =>
-      this.#isAgent('//', host, port),
+    return (
+      this.#agentHosts.has(host) ||
+      this.#agentHosts.has(host + port) ||
+      isLoopback(ip) ||
+      ip === '0.0.0.0' ||
+      ip === '::'
     );
   }
 
-  #throughRoute(mention: string): string | undefined {
-    const url = parseAddress(mention);
+  /** Another site's URL may hold the agent's in its path or query, as links to API viewers do. */
+  #embedsAgentUrl(rest: string): boolean {
+    const plain = rest.replace(/%3a/gi, ':').replace(/%2f/gi, '/').toLowerCase();
+    return [...plain.matchAll(/\/\/(\[[\da-f:]+\]|[\w.-]+)(:\d+)?/g)].some(([, host = '', port = '']) =>
+      this.#isAgentHost('//', host, port),
+    );
+  }
+
+  #rewriteToRoute(address: string): string | undefined {
+    const url = parseAddress(address);
     if (!url) return undefined;
     const tail = url.pathname + url.search + url.hash;
     const declared = this.#routes.some((route) => routeMatches(route, url.pathname));
-    if (!declared || this.#carriesAgent(tail)) return undefined;
-    return (/^ws/i.test(mention) ? this.#base.replace(/^http/, 'ws') : this.#base) + tail;
+    if (!declared || this.#embedsAgentUrl(tail)) return undefined;
+    return (/^ws/i.test(address) ? this.#base.replace(/^http/, 'ws') : this.#base) + tail;
   }
 }

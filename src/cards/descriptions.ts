@@ -3,7 +3,7 @@ import type { AddressFilter } from './addresses.ts';
 import { field, listOf, textField, textsOf, without } from './fields.ts';
 import { SECURITY_FIELDS } from './requirements.ts';
 
-/** What the gateway writes anew, because it says where calls go and what they need. */
+/** The fields that the gateway replaces with its own: endpoints, security and signatures. */
 const REPLACED = [
   'url',
   'preferredTransport',
@@ -20,8 +20,8 @@ const SKILL_LISTS = ['examples', 'inputModes', 'outputModes'];
 const FLAGS = ['streaming', 'pushNotifications', 'stateTransitionHistory'];
 
 /**
- * What a card says about the agent, less its skills and its addresses. Vendor fields stay. Fields that A2A defines get
- * their proper name and type, and a value where one is required, since typed clients reject a whole card for one fault.
+ * A card without its skills and addresses. Vendor fields are kept. Fields that A2A defines get their standard name and
+ * type, and a default if they are required, because typed clients reject a whole card for one invalid field.
  */
 export function describeAgent(source: JsonObject, filter: AddressFilter, base: string): JsonObject {
   const card = filter.apply(without(source, [...REPLACED, 'skills']));

@@ -14,7 +14,7 @@ import {
 } from './urls.ts';
 
 /** An interface as the card lists it, before its binding or URL is known to be usable. */
-interface Listed {
+interface ListedInterface {
   readonly url: string;
   readonly binding: string;
   readonly version: Version;
@@ -30,9 +30,11 @@ const BINDINGS = new Map<string, Binding>([
   ['grpc', 'grpc'],
 ]);
 
-/** The top-level `protocolVersion` is too often wrong, so the field that lists an interface gives its version. */
-export function listedInterfaces(card: JsonObject): Listed[] {
-  const read = (entry: unknown, version: Version): Listed[] => {
+/**
+ * An interface's version comes from the field that lists it, because the top-level `protocolVersion` is often wrong.
+ */
+export function listedInterfaces(card: JsonObject): ListedInterface[] {
+  const read = (entry: unknown, version: Version): ListedInterface[] => {
     const url = textField(entry, 'url');
     const binding = textField(entry, 'protocolBinding', 'transport') ?? 'JSONRPC';
     return url === undefined ? [] : [{ url: url.trim(), binding, version, tenant: textField(entry, 'tenant') }];
@@ -65,7 +67,7 @@ export function parseEndpoints(card: JsonObject, context: CardContext): Endpoint
   return [...endpoints.values()];
 }
 
-function toEndpoint({ url, version, tenant, ...listed }: Listed, context: CardContext): Endpoint | undefined {
+function toEndpoint({ url, version, tenant, ...listed }: ListedInterface, context: CardContext): Endpoint | undefined {
   const binding = BINDINGS.get(plainWord(listed.binding));
   if (binding === undefined) return undefined;
   // A 0.3 request has no place for a tenant.
@@ -82,20 +84,20 @@ function pathAtUpstream(text: string, context: CardContext): string | undefined 
   if (!isHttpUrl(text) && /^[a-z][a-z\d+.-]*:\/\//i.test(text)) return undefined;
   const url = parseAddress(text.startsWith('/') ? `agent.invalid${text}` : text);
   // A path that begins with two slashes names another host to anything that resolves it as a URL.
-  return url && (mapBack(url, context) ?? url.pathname).replace(/^\/+/, '/');
+  return url && (publicUrlToUpstreamPath(url, context) ?? url.pathname).replace(/^\/+/, '/');
 }
 
-/** An agent that was told its public URL advertises that, and means the same place under the upstream. */
-function mapBack(url: URL, context: CardContext): string | undefined {
-  const typed = upstreamPath(context);
-  const home = withoutTrailingSlash(typed);
+/** An agent may advertise the gateway's public URL. This maps such a URL to the matching path at the upstream. */
+function publicUrlToUpstreamPath(url: URL, context: CardContext): string | undefined {
+  const configuredPath = upstreamPath(context);
+  const basePath = withoutTrailingSlash(configuredPath);
   for (const text of [publicBase(context, false), publicBase(context, true), context.config.publicUrl]) {
     const base = new URL(text);
     const prefix = withoutTrailingSlash(base.pathname);
     if (base.host !== url.host || !`${url.pathname}/`.startsWith(`${prefix}/`)) continue;
     const rest = url.pathname.slice(prefix.length);
-    if (rest === '') return typed;
-    return `${rest}/`.startsWith(`${home}/`) ? rest : home + rest;
+    if (rest === '') return configuredPath;
+    return `${rest}/`.startsWith(`${basePath}/`) ? rest : basePath + rest;
   }
   return undefined;
 }

@@ -37,10 +37,10 @@ export async function fetchCard(config: Config, agent: string, get: HttpGet): Pr
 
 export async function readCardKey(context: CardContext): Promise<KeyObject | undefined> {
   const { cardKey } = agentSettings(context);
-  return cardKey === undefined ? undefined : parseCardKey(await readBeside(context.config, cardKey));
+  return cardKey === undefined ? undefined : parseCardKey(await readConfigFile(context.config, cardKey));
 }
 
-async function readBeside(config: Config, path: string): Promise<Buffer> {
+async function readConfigFile(config: Config, path: string): Promise<Buffer> {
   return readFile(config.resolve(path)).catch((cause: unknown) => {
     throw new Error(`cannot read ${path}: ${describeFileError(cause)}`, { cause });
   });
@@ -49,7 +49,7 @@ async function readBeside(config: Config, path: string): Promise<Buffer> {
 async function load(location: string, context: CardContext, get: HttpGet): Promise<Card> {
   const reply = isHttpUrl(location)
     ? await get(location, AS_1_0)
-    : { status: 200, body: await readBeside(context.config, location) };
+    : { status: 200, body: await readConfigFile(context.config, location) };
   const card = readReply(reply, context);
   // A query may hold a token.
   if (typeof card === 'string') throw new Error(`${location.replace(/\?.*/, '')}: ${card}`);
@@ -58,29 +58,29 @@ async function load(location: string, context: CardContext, get: HttpGet): Promi
 
 async function discover(context: CardContext, get: HttpGet, key: KeyObject | undefined): Promise<Card> {
   const folders = new Set([withoutTrailingSlash(upstreamPath(context)), '']);
-  const misses: string[] = [];
+  const failures: string[] = [];
   for (const path of [...folders].flatMap((folder) => WELL_KNOWN.map((name) => folder + name))) {
-    const ask = async (headers: Record<string, string>): Promise<Card | string> => {
+    const request = async (headers: Record<string, string>): Promise<Card | string> => {
       const reply = await get(path, headers);
-      // Looking further after a passing fault could find the card of another agent at the same origin.
+      // Stop at a temporary error, because the next path could serve another agent's card at the same origin.
       if (reply.status >= 500 || reply.status === 429) throw new Error(`${path}: HTTP ${reply.status}`);
       return readReply(reply, context);
     };
-    const card = await ask(AS_1_0);
+    const card = await request(AS_1_0);
     if (typeof card === 'string') {
-      misses.push(`${path}: ${card}`);
+      failures.push(`${path}: ${card}`);
       continue;
     }
     if (key) await verifyCard(card.source, key);
     if (card.source.url !== undefined || field(card.source, 'supportedInterfaces') === undefined) return card;
 
-    // The same URL may hold another card for clients that name no version.
-    const older = await ask(AS_0_3);
+    // The same URL may serve a 0.3 card to clients that send no version.
+    const older = await request(AS_0_3);
     if (typeof older === 'string' || older.source.url === undefined) return card;
     return !key || (await isCardSignedBy(older.source, key)) ? parseCard(merge(card, older), context) : card;
   }
   throw new Error(
-    `no Agent Card was found (${misses.join('; ')}); if it is elsewhere, set agents.${context.agent}.card`,
+    `no Agent Card was found (${failures.join('; ')}); if it is elsewhere, set agents.${context.agent}.card`,
   );
 }
 

@@ -11,7 +11,7 @@ export function textField(object: unknown, ...names: readonly string[]): string 
   return textsOf(names.map((name) => field(object, name))).find((text) => text !== '');
 }
 
-/** A list, which hand-written cards often give as its only item. */
+/** The value as a list. Hand-written cards often give a single item in place of a list. */
 export function listOf(value: unknown): readonly unknown[] {
   return [value].flat().filter((item) => item != null);
 }
@@ -20,7 +20,7 @@ export function textsOf(value: unknown): string[] {
   return listOf(value).filter((item) => typeof item === 'string');
 }
 
-/** `object` less these members, in either spelling. */
+/** A copy of `object` without these members, in camelCase or snake_case. */
 export function without(object: unknown, names: readonly string[]): JsonObject {
   const dropped = new Set([...names, ...names.map(snakeCase)]);
   return Object.fromEntries(Object.entries(isObject(object) ? object : {}).filter(([name]) => !dropped.has(name)));

@@ -19,7 +19,7 @@ export function parseCard(json: unknown, context: CardContext): Card {
 
   const { security } = agentSettings(context);
   const declared = schemesOf(json);
-  // Skills keep their own requirements under `security:`, which may give the schemes they name a new meaning.
+  // `security:` does not replace a skill's requirements, but it can redefine the schemes that they name.
   const skills = parseSkills(json, new Map([...declared, ...schemesOf(security)]));
   return {
     name,
@@ -31,7 +31,7 @@ export function parseCard(json: unknown, context: CardContext): Card {
   };
 }
 
-/** What a card or a `security:` block asks of every call. Schemes that no requirement uses are alternatives. */
+/** The requirements for every call. If none is stated, even on a skill, any one declared scheme is enough. */
 export function parseSecurity(holder: JsonObject, skills: readonly Skill[]): SecurityRequirements {
   const schemes = schemesOf(holder);
   const requirements = parseRequirements(holder, schemes);
@@ -39,7 +39,7 @@ export function parseSecurity(holder: JsonObject, skills: readonly Skill[]): Sec
   return anyStated ? requirements : anyOneOf(schemes);
 }
 
-/** A card's skills as objects, each with the id it goes by here: its own, or else its name. */
+/** A card's skills as objects. A skill without an id is identified by its name. */
 export function listedSkills(card: JsonObject): { readonly id: string; readonly entry: JsonObject }[] {
   const { skills } = card;
   const byId = isObject(skills) && Object.values(skills).every(isObject);
@@ -56,9 +56,10 @@ function parseSkills(card: JsonObject, schemes: Schemes): Skill[] {
   const skills = new Map<string, Skill>();
   for (const { id, entry } of listedSkills(card)) {
     const requirements = parseRequirements(entry, schemes);
-    const twin = skills.get(id);
-    if (!twin) skills.set(id, { id, name: textField(entry, 'name') ?? id, tags: textsOf(entry.tags), requirements });
-    else if (!isDeepStrictEqual(twin.requirements, requirements)) {
+    const duplicate = skills.get(id);
+    if (!duplicate)
+      skills.set(id, { id, name: textField(entry, 'name') ?? id, tags: textsOf(entry.tags), requirements });
+    else if (!isDeepStrictEqual(duplicate.requirements, requirements)) {
       throw new Error(`the card lists the skill ${quote(id)} twice, with different security`);
     }
   }

@@ -2,7 +2,7 @@ import { encodeMessage, ProtoDocument } from '../a2a/protobuf.ts';
 import type { JsonObject } from '../core/json.ts';
 import { AGENT_CARD, type CardVersion, project } from './messages.ts';
 
-/** A card from gRPC, as ProtoJSON. Unknown fields are left out, since nothing can check them for addresses. */
+/** A card from gRPC, as ProtoJSON. Unknown fields are dropped, since they cannot be checked for addresses. */
 export function decodeCard(bytes: Uint8Array, version: CardVersion): JsonObject {
   return project(new ProtoDocument(bytes, AGENT_CARD[version]).value, AGENT_CARD[version]);
 }

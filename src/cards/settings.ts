@@ -7,7 +7,7 @@ import { parseCard, parseJson, parseSecurity } from './parse.ts';
 import { SECURITY_FIELDS } from './requirements.ts';
 import { grpcAddress, isHttpUrl } from './urls.ts';
 
-/** Reports what can be found wrong with each agent's card settings without asking the agent. */
+/** Reports the errors in each agent's card settings that can be found without contacting the agent. */
 export function compileCardSettings(config: Config, problems: Problems): void {
   for (const [agent, { security, card, cardKey, grpc }] of Object.entries(config.agents)) {
     const check = (key: string, inspect: () => unknown): void => {
@@ -38,7 +38,7 @@ export function compileCardSettings(config: Config, problems: Problems): void {
   }
 }
 
-/** A card is read leniently. The operator's own block is not, since a slip there would silently ask for less. */
+/** Stricter than reading a card, because a typing error in the operator's block would silently weaken security. */
 function checkSecurity(security: JsonObject): void {
   const unknown = Object.keys(security).find((key) => !SECURITY_FIELDS.includes(key));
   if (unknown !== undefined) {

@@ -42,7 +42,7 @@ export function publicBase(context: CardContext, viaHost: boolean): string {
   return url.origin;
 }
 
-/** Where callers dial gRPC, if it is offered. Bare `host:port`, since clients hand it to their channel as it stands. */
+/** The gRPC address for callers, if gRPC is offered. It is a bare `host:port`, which clients use unchanged. */
 export function grpcAddress(context: CardContext): string | undefined {
   const { grpc, host } = agentSettings(context);
   if (!grpc?.listen && host === undefined) return undefined;

@@ -17,26 +17,26 @@ export interface AuthorizationRequest {
   readonly action: Action;
   /** Absent for declared routes. */
   readonly call?: PolicyCall | undefined;
-  /** The task that the call is about, already found to be in reach. */
+  /** The task that the call is about. The caller has already passed the ownership check. */
   readonly task?:
     | {
-        /** Nothing if it was made with every skill, or before the gateway. */
+        /** `undefined` if it was created with every skill, or if the gateway has no record of it. */
         readonly skill: string | undefined;
-        /** The reach that it takes: `own` (the default) for the caller's task, `org` for a colleague's, else `any`. */
+        /** The task scope needed: `own` (the default) for the caller's task, `org` for one of its org, else `any`. */
         readonly reach?: TaskScope;
       }
     | undefined;
 }
 
 export interface Authorization {
-  /** Nothing: every skill. */
+  /** The skill that the call counts as, or `undefined` for every skill (see `AccessQuery.skill`). */
   readonly skill: string | undefined;
   readonly rule: string;
   /** Shadow denies that would have refused. */
   readonly shadowed: readonly string[];
 }
 
-/** Whose tasks of this skill the caller may act on. A task with no skill may hold the work of any, so it takes all. */
+/** The widest task scope that the caller has for this action and skill, or `undefined` if it has no access. */
 export function taskScopeOf(
   policy: Policy,
   subject: Subject,
@@ -49,7 +49,7 @@ export function taskScopeOf(
   return grant.allowed ? grant.rule.tasks : undefined;
 }
 
-/** Refuses a caller to whom the action is closed for every skill, before anything is looked up on its behalf. */
+/** Refuses a caller that may not take the action on any skill. Runs before any task is looked up. */
 export function requireAnyGrant(policy: Policy, subject: Subject, agent: string, action: Action): Allowed {
   const decision = decideAnySkill(policy.index, subject, agent, action);
   if (decision.allowed) return decision;
@@ -59,23 +59,23 @@ export function requireAnyGrant(policy: Policy, subject: Subject, agent: string,
 /** Says which skill a call counts as and which rule allows it, or throws a Refusal. */
 export function authorize(policy: Policy, subject: Subject, request: AuthorizationRequest): Authorization {
   const { agent, skills, action, call, task } = request;
-  const standing = { policy, subject, agent, skills, tasks: task?.reach };
-  const { skill, grant } = pass(standing, request);
+  const context = { policy, subject, agent, skills, tasks: task?.reach };
+  const { skill, grant } = authorizeAction(context, request);
   let { shadowed } = grant;
   if (call && call.webhooks.length > 0 && action !== 'push') {
-    shadowed = [...new Set([...shadowed, ...requireGrant(standing, 'push', skill).shadowed])];
+    shadowed = [...new Set([...shadowed, ...requireGrant(context, 'push', skill).shadowed])];
   }
   return { skill, rule: grant.rule.name, shadowed };
 }
 
-function pass(standing: PolicyContext, { action, call, task }: AuthorizationRequest): SkillGrant {
-  const { policy, subject, agent } = standing;
+function authorizeAction(context: PolicyContext, { action, call, task }: AuthorizationRequest): SkillGrant {
+  const { policy, subject, agent } = context;
   if (action === 'send') {
-    if (call?.content && call.operation.subject === 'message') return authorizeSend(standing, call, call.content, task);
+    if (call?.content && call.operation.subject === 'message') return authorizeSend(context, call, call.content, task);
     const hint = 'nothing holds this call to one skill, so it needs every skill';
-    return { skill: task?.skill, grant: requireEverySkill(standing, { hint }) };
+    return { skill: task?.skill, grant: requireEverySkill(context, { hint }) };
   }
-  if (task) return { skill: task.skill, grant: requireGrant(standing, action, task.skill) };
+  if (task) return { skill: task.skill, grant: requireGrant(context, action, task.skill) };
   if (call?.operation.subject === 'tasks' && subject.caller.id === ANONYMOUS.id) {
     throw new Refusal('not_allowed', 'listing tasks needs a credential', {
       detail: 'anonymous callers cannot be told apart, so a list would show them the tasks of one another',
@@ -85,13 +85,16 @@ function pass(standing: PolicyContext, { action, call, task }: AuthorizationRequ
   return { skill: undefined, grant: requireAnyGrant(policy, subject, agent, action) };
 }
 
-function requireGrant(standing: PolicyContext, action: Action, skill: string | undefined): Allowed {
-  const grant = grantOf(standing, action, skill);
+function requireGrant(context: PolicyContext, action: Action, skill: string | undefined): Allowed {
+  const grant = grantOf(context, action, skill);
   if (grant.allowed) return grant;
-  throw refusalFor(standing, grant, { action, reason: 'not_allowed', skill });
+  throw refusalFor(context, grant, { action, reason: 'not_allowed', skill });
 }
 
-/** The skills that the caller may send to, less those that a deny of `card` hides. Nothing if the agent is closed to it. */
+/**
+ * The skills that the caller may send to, except those hidden by a rule that denies `card`. Returns `undefined` if the
+ * caller may take no action at all on the agent.
+ */
 export function usableSkills(
   policy: Policy,
   subject: Subject,

@@ -6,9 +6,9 @@ import { isObject, type JsonObject } from '../core/json.ts';
 import { inRanges } from '../core/network.ts';
 import { messageOf } from '../core/refusal.ts';
 
-/** What a condition can look at. */
+/** The variables of a condition. */
 export interface ConditionInput {
-  /** Of the caller's token; empty for keys and certificates. */
+  /** The claims of the caller's token. Empty for API keys and certificates. */
   readonly claims: JsonObject;
   readonly address: string;
   readonly now: number;
@@ -16,8 +16,8 @@ export interface ConditionInput {
 
 export interface Condition {
   readonly source: string;
-  /** True or false, or else the reason why it has no answer. */
-  readonly test: (facts: ConditionInput) => boolean | string;
+  /** Returns the result, or an error message if the condition cannot be evaluated. */
+  readonly test: (input: ConditionInput) => boolean | string;
 }
 
 const WEEKDAYS = ['Mon', 'Tue', 'Wed', 'Thu', 'Fri', 'Sat', 'Sun'];
@@ -26,7 +26,7 @@ type LocalClock = (time: Date) => { readonly hour: bigint; readonly weekday: str
 
 /** Gives a function that compiles one `when`, and throws an Error that says what is wrong with it. */
 export function conditionCompiler(timeZone: string): (source: string) => Condition {
-  // Filled while compiling, since ranges and zones must be written out in the condition.
+  // Filled at compile time, which is possible because ranges and time zones must be string literals.
   const ranges = new Map<string, (address: string) => boolean>();
   const clocks = new Map([[timeZone, localClock(timeZone)]]);
 
@@ -78,7 +78,7 @@ export function conditionCompiler(timeZone: string): (source: string) => Conditi
   };
 }
 
-/** The library follows its first line with a picture of the source. */
+/** The library's error messages go on to quote the source, so only the first line is kept. */
 function summaryOf(error: unknown): string {
   return messageOf(error).split('\n', 1).join('');
 }
@@ -88,7 +88,7 @@ function nodesOf(tree: unknown): ASTNode[] {
   return isObject(tree) && 'op' in tree ? [tree as unknown as ASTNode, ...nodesOf(tree.args)] : [];
 }
 
-/** No day equals "Saturday", so a deny written that way would never apply. */
+/** `weekday()` returns "Sat", so a deny rule that compares it with "Saturday" would never match. */
 function checkWeekdays(sides: readonly ASTNode[]): void {
   if (!sides.some((side) => side.op === 'rcall' && side.args[0] === 'weekday')) return;
   for (const { op, args: day } of sides.flatMap((side) => (side.op === 'list' ? side.args : side))) {

@@ -7,7 +7,7 @@ import { formatPath, type JsonObject, type Path } from '../core/json.ts';
 import { messageOf, quote } from '../core/refusal.ts';
 import type { DataCheck } from './data-schema.ts';
 
-/** Says why a message does not fit, in words for its sender, or nothing if it fits. */
+/** Returns why a message violates the contract, in words for the caller, or `undefined` if it does not. */
 export type ContractCheck = (content: MessageContent) => string | undefined;
 
 export interface Contract {
@@ -38,12 +38,12 @@ export async function compileContracts(
       problems.add(config.at(...path), `${formatPath(path)}: no message can fit; expected text, data or files`);
     }
     if (data) compileSchema ??= (await import('./data-schema.ts')).schemaCompiler();
-    if (data && isOpen(data)) {
+    if (data && acceptsExtraData(data)) {
       const advice = 'give it `type: object` and `additionalProperties: false`';
       problems.warn(config.at(...path, 'data'), `this schema lets a caller add whatever it likes; ${advice}`);
     }
     const re2 = 'expected an RE2 pattern, which has no lookaround or backreferences';
-    return misfitOf(
+    return contractCheck(
       shape,
       text === undefined ? undefined : attempt('text', re2, () => RE2JS.compile(text)),
       data && attempt('data', 'expected a JSON Schema (2020-12 or draft-07)', () => compileSchema?.(data)),
@@ -65,22 +65,22 @@ export async function compileContracts(
   return byAgent;
 }
 
-/** JSON Schema's `properties` says nothing of other properties, nor of data that is not an object. */
-function isOpen(schema: JsonObject): boolean {
+/** Whether a schema lists `properties` but still accepts other properties, or data that is not an object. */
+function acceptsExtraData(schema: JsonObject): boolean {
   const closed = (schema.additionalProperties ?? schema.unevaluatedProperties ?? true) !== true;
   return schema.properties !== undefined && (schema.type === undefined || !closed);
 }
 
-function misfitOf(shape: Shape, pattern: RE2JS | undefined, checkData: DataCheck | undefined): ContractCheck {
+function contractCheck(shape: Shape, pattern: RE2JS | undefined, checkData: DataCheck | undefined): ContractCheck {
   const keys = new Set([...LABEL_KEYS, ...shape.metadata]);
   const fields = new Set(shape.fields);
 
-  const strayField = (extras: readonly string[]): string | undefined => {
-    const stray = extras.find((field) => !fields.has(field));
-    return stray === undefined ? undefined : `the field ${quote(stray)} is not allowed`;
+  const checkFields = (extras: readonly string[]): string | undefined => {
+    const unlisted = extras.find((field) => !fields.has(field));
+    return unlisted === undefined ? undefined : `the field ${quote(unlisted)} is not allowed`;
   };
 
-  const partMisfit = (part: Part): string | undefined => {
+  const checkPart = (part: Part): string | undefined => {
     switch (part.kind) {
       case 'text':
         if (!pattern) return 'text parts are not allowed';
@@ -95,15 +95,15 @@ function misfitOf(shape: Shape, pattern: RE2JS | undefined, checkData: DataCheck
     }
   };
 
-  return ({ parts, metadata, unknownFields: extras }) => {
+  return ({ parts, metadata, unknownFields }) => {
     if (parts.length === 0) return 'it has no parts';
     if (parts.length > shape.maxParts) return `it has ${parts.length} parts, and may have ${shape.maxParts}`;
     for (const entries of metadata) {
-      const stray = Object.keys(entries).find((key) => !keys.has(key));
-      if (stray !== undefined) return `the metadata key ${quote(stray)} is not allowed`;
+      const unlisted = Object.keys(entries).find((key) => !keys.has(key));
+      if (unlisted !== undefined) return `the metadata key ${quote(unlisted)} is not allowed`;
     }
-    let misfit = strayField(extras);
-    for (const part of parts) misfit ??= strayField(part.extras) ?? partMisfit(part);
-    return misfit;
+    let violation = checkFields(unknownFields);
+    for (const part of parts) violation ??= checkFields(part.extras) ?? checkPart(part);
+    return violation;
   };
 }

@@ -6,10 +6,10 @@ import { RE2JS } from 're2js';
 import type { JsonObject } from '../core/json.ts';
 import { quote } from '../core/refusal.ts';
 
-/** Says what is wrong with a data part, if anything is. */
+/** Returns what is wrong with a data part, or `undefined` if it is valid. */
 export type DataCheck = (data: unknown) => string | undefined;
 
-/** Formats are checked by JavaScript's own engine, so those whose patterns backtrack badly, like `url`, are left out. */
+/** Formats run on JavaScript's backtracking regex engine, so those with slow patterns, such as `url`, are left out. */
 const FORMATS: FormatName[] = [
   'date',
   'time',

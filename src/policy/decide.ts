@@ -2,24 +2,28 @@ import type { SecurityRequirements } from '../a2a/card.ts';
 import type { Action } from '../a2a/operations.ts';
 import type { Caller } from '../core/caller.ts';
 import type { Refusal } from '../core/refusal.ts';
-import type { TaskScope } from '../core/task-scope.ts';
-import { scopeCovers } from '../core/task-scope.ts';
+import { scopeCovers, type TaskScope } from '../core/task-scope.ts';
 import type { ConditionInput } from './condition.ts';
 import type { RuleBucket, RuleGroup, RuleIndex } from './rule-index.ts';
-import { type Rule } from './rules.ts';
+import type { Rule } from './rules.ts';
 
 /** An authenticated caller, at the moment of one call. */
 export interface Subject extends ConditionInput {
   readonly caller: Caller;
   readonly scopes: ReadonlySet<string>;
-  /** Why its credentials fall short of a skill's own requirements, if they do. */
+  /** The refusal if its credentials do not meet a skill's own security requirements. */
   unmet(requirements: SecurityRequirements): Refusal | undefined;
 }
 
 export interface AccessQuery {
   readonly agent: string;
   readonly action: Action;
-  /** Left out: every skill at once, which takes an allow that names none and no deny on any. */
+  /**
+   * Throughout policy, a skill of `undefined` means "every skill". The gateway cannot tell which skill such a call or
+   * task uses, so it assumes that it may use any. Access then needs an allow rule without `skills`, and a deny rule on
+   * any one skill refuses it. Allowing each skill by name is not enough, because an agent may do more than its card
+   * lists.
+   */
   readonly skill?: string | undefined;
   /** Whose task the call is about; `own` when left out. */
   readonly tasks?: TaskScope | undefined;
@@ -27,7 +31,7 @@ export interface AccessQuery {
 
 export interface Allowed {
   readonly allowed: true;
-  /** Of the allows that match, the one that reaches furthest. */
+  /** The matching allow rule with the widest task scope. */
   readonly rule: Rule;
   /** Shadow denies that would have refused. */
   readonly shadowed: readonly string[];
@@ -35,7 +39,7 @@ export interface Allowed {
 
 export interface Denied {
   readonly allowed: false;
-  /** The deny that matched, or else an allow that came close. */
+  /** The deny rule that matched, or else an allow rule that failed only on its `tasks`, `require` or `when`. */
   readonly rule: Rule | undefined;
   /** Shadow allows that would have let the call through. */
   readonly shadowed: readonly string[];
@@ -43,22 +47,20 @@ export interface Denied {
 
 export type Decision = Allowed | Denied;
 
-export const NONE: readonly string[] = [];
-
-/** What the rules say. Pure: the gateway, `explain` and `policy test` all ask here. */
+/** Evaluates the rules, with no side effects. The gateway, `explain` and `policy test` all use it. */
 export function decide(index: RuleIndex, subject: Subject, { agent, action, skill, tasks }: AccessQuery): Decision {
-  return weigh(bucketsFor(index.groupsFor(subject.caller, agent, action), skill), subject, tasks ?? 'own');
+  return evaluate(bucketsFor(index.groupsFor(subject.caller, agent, action), skill), subject, tasks ?? 'own');
 }
 
-/** Whether the action is open for at least one skill. */
+/** Whether the action is allowed for at least one skill. */
 export function decideAnySkill(index: RuleIndex, subject: Subject, agent: string, action: Action): Decision {
   const groups = index.groupsFor(subject.caller, agent, action);
   const general = groups.map((group) => group.general);
-  let decision = weigh(general, subject, 'own');
+  let decision = evaluate(general, subject, 'own');
   if (decision.allowed || decision.rule?.effect === 'deny') return decision;
   for (const group of groups) {
     for (const skill of group.bySkill.keys()) {
-      const named = weigh(bucketsFor(groups, skill), subject, 'own');
+      const named = evaluate(bucketsFor(groups, skill), subject, 'own');
       if (named.allowed) return named;
       if (!decision.rule && decision.shadowed.length === 0) decision = named;
     }
@@ -67,23 +69,23 @@ export function decideAnySkill(index: RuleIndex, subject: Subject, agent: string
 }
 
 /**
- * Whether some call by this caller could be allowed. For when the caller is not there to show its scopes or meet a
- * condition, as when a push notification is delivered.
+ * Whether the rules could allow this caller, assuming that it has every scope and that each condition is in its favour.
+ * Used when there is no request to take those from, as when a push notification is delivered.
  */
-export function couldAllow(index: RuleIndex, caller: Caller, question: AccessQuery): boolean {
-  const { agent, action, skill, tasks = 'own' } = question;
+export function couldAllow(index: RuleIndex, caller: Caller, query: AccessQuery): boolean {
+  const { agent, action, skill, tasks = 'own' } = query;
   const buckets = bucketsFor(index.groupsFor(caller, agent, action), skill);
-  const allow = best(buckets, 'allow', (rule) => scopeCovers(rule.tasks, tasks));
-  return allow !== undefined && !best(buckets, 'deny', (rule) => !rule.when);
+  const allow = bestMatch(buckets, 'allow', (rule) => scopeCovers(rule.tasks, tasks));
+  return allow !== undefined && !bestMatch(buckets, 'deny', (rule) => !rule.when);
 }
 
-/** The first of a rule's fields that depend on the call, and that this call does not match. */
+/** The first of a rule's `tasks`, `require` and `when` that this call does not match. */
 export function unmatchedField(
   rule: Rule,
   subject: Subject,
   tasks: TaskScope,
 ): 'tasks' | 'require' | 'when' | undefined {
-  // A condition that fails must never open a door: it spoils an allow, and leaves a deny standing.
+  // Fail closed: if a condition cannot be evaluated, a deny rule matches and an allow rule does not.
   if (rule.effect === 'deny') return rule.when?.test(subject) === false ? 'when' : undefined;
   if (!scopeCovers(rule.tasks, tasks)) return 'tasks';
   for (const scope of rule.scopes) if (!subject.scopes.has(scope)) return 'require';
@@ -94,22 +96,26 @@ function bucketsFor(groups: readonly RuleGroup[], skill: string | undefined): Ru
   const buckets: RuleBucket[] = [];
   for (const group of groups) {
     buckets.push(group.general);
-    const particular = skill === undefined ? group.skillDenies : group.bySkill.get(skill);
-    if (particular) buckets.push(particular);
+    const forSkill = skill === undefined ? group.skillDenies : group.bySkill.get(skill);
+    if (forSkill) buckets.push(forSkill);
   }
   return buckets;
 }
 
-function weigh(buckets: readonly RuleBucket[], subject: Subject, tasks: TaskScope): Decision {
+function evaluate(buckets: readonly RuleBucket[], subject: Subject, tasks: TaskScope): Decision {
   const matches = (rule: Rule): boolean => unmatchedField(rule, subject, tasks) === undefined;
-  const deny = best(buckets, 'deny', matches);
-  if (deny) return { allowed: false, rule: deny, shadowed: NONE };
-  const allow = best(buckets, 'allow', matches);
-  if (allow) return { allowed: true, rule: allow, shadowed: shadows(buckets, 'deny', matches) };
-  return { allowed: false, rule: best(buckets, 'allow', () => true), shadowed: shadows(buckets, 'allow', matches) };
+  const deny = bestMatch(buckets, 'deny', matches);
+  if (deny) return { allowed: false, rule: deny, shadowed: [] };
+  const allow = bestMatch(buckets, 'allow', matches);
+  if (allow) return { allowed: true, rule: allow, shadowed: shadowMatches(buckets, 'deny', matches) };
+  return {
+    allowed: false,
+    rule: bestMatch(buckets, 'allow', () => true),
+    shadowed: shadowMatches(buckets, 'allow', matches),
+  };
 }
 
-function best(
+function bestMatch(
   buckets: readonly RuleBucket[],
   effect: Rule['effect'],
   matches: (rule: Rule) => boolean,
@@ -122,16 +128,14 @@ function best(
   return found;
 }
 
-function shadows(
+function shadowMatches(
   buckets: readonly RuleBucket[],
   effect: Rule['effect'],
   matches: (rule: Rule) => boolean,
-): readonly string[] {
-  let names = NONE;
-  for (const bucket of buckets) {
-    for (const rule of bucket.shadow) {
-      if (rule.effect === effect && !names.includes(rule.name) && matches(rule)) names = [...names, rule.name];
-    }
+): string[] {
+  const names = new Set<string>();
+  for (const { shadow } of buckets) {
+    for (const rule of shadow) if (rule.effect === effect && matches(rule)) names.add(rule.name);
   }
-  return names;
+  return [...names];
 }

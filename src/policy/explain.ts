@@ -6,14 +6,13 @@ import { enforcementOf, howToEnforce, type Policy } from './compile.ts';
 import { unmatchedField } from './decide.ts';
 import { type PolicyContext, skillNeeded } from './grants.ts';
 import { describeMode } from './modes.ts';
-import { accessOf, type CardSkills, offlineSubject, type Scenario, skillsOf } from './offline.ts';
+import { type CardSkills, offlineSubject, type Scenario, simulateAccess, skillsOf } from './offline.ts';
 import { describeCondition, missingScopes, refusalFor } from './refusals.ts';
 import type { Rule } from './rules.ts';
 
 export interface ExplainQuery extends Scenario {
   readonly agent: string;
   readonly action: Action;
-  /** Left out: every skill. */
   readonly skill?: string | undefined;
 }
 
@@ -29,7 +28,7 @@ export interface RuleTrace {
   readonly name: string;
   readonly effect: Rule['effect'];
   readonly shadow: boolean;
-  /** The first field that does not match; nothing if the rule matches. */
+  /** The first field that does not match, or `undefined` if the rule matches. */
   readonly mismatch: Mismatch | undefined;
 }
 
@@ -39,7 +38,7 @@ export interface Explanation {
   readonly action: Action;
   readonly skill: string | undefined;
   readonly allowed: boolean;
-  /** The allow or deny that decides; nothing if no rule matches. */
+  /** The rule that decides, or `undefined` if no rule matches. */
   readonly rule: { readonly name: string; readonly file: string; readonly line: number } | undefined;
   readonly tasks: TaskScope | undefined;
   readonly reason: string | undefined;
@@ -63,14 +62,14 @@ export function explain(policy: Policy, cards: CardSkills, query: ExplainQuery):
     throw new Error(`the card of ${agent} has no skill ${skill}; ${didYouMean(skill, ids)}`);
   }
 
-  const standing = { policy, subject: offlineSubject(policy.config, query), agent, skills };
-  const grant = accessOf(standing, action, skill);
-  const needed = skillNeeded(standing, action, skill);
-  const unheld = skill !== undefined && needed === undefined && settings.enforce !== undefined;
-  const advice = unheld && { fix: howToEnforce(agent, settings, skill) };
+  const context = { policy, subject: offlineSubject(policy.config, query), agent, skills };
+  const grant = simulateAccess(context, action, skill);
+  const needed = skillNeeded(context, action, skill);
+  const unenforceable = skill !== undefined && needed === undefined && settings.enforce !== undefined;
+  const advice = unenforceable && { fix: howToEnforce(agent, settings, skill) };
   const refusal = grant.allowed
     ? undefined
-    : refusalFor(standing, grant, { action, reason: 'not_allowed', skill: needed, ...advice });
+    : refusalFor(context, grant, { action, reason: 'not_allowed', skill: needed, ...advice });
   const decisive = 'rule' in grant && (grant.allowed || grant.rule?.effect === 'deny') ? grant.rule : undefined;
 
   return {
@@ -82,12 +81,13 @@ export function explain(policy: Policy, cards: CardSkills, query: ExplainQuery):
     rule: decisive && locate(decisive),
     tasks: grant.allowed ? grant.rule.tasks : undefined,
     reason:
-      refusal && `${unheld ? `${skill} needs every skill, and ` : ''}${refusal.options.detail ?? refusal.message}`,
+      refusal &&
+      `${unenforceable ? `${skill} needs every skill, and ` : ''}${refusal.options.detail ?? refusal.message}`,
     fix: refusal?.options.fix,
-    openSkills: ids.filter((id) => accessOf(standing, action, id).allowed),
+    openSkills: ids.filter((id) => simulateAccess(context, action, id).allowed),
     mode: describeMode({ skills: settings }),
     shadowed: grant.shadowed,
-    rules: policy.rules.map((rule) => trace(rule, standing, action, needed)).toSorted(byNearness),
+    rules: policy.rules.map((rule) => trace(rule, context, action, needed)).toSorted(byClosestMatch),
   };
 }
 
@@ -96,40 +96,44 @@ function locate({ name, at }: Rule): Explanation['rule'] {
   return { name, file, line };
 }
 
-function trace(rule: Rule, standing: PolicyContext, action: Action, skill: string | undefined): RuleTrace {
+function trace(rule: Rule, context: PolicyContext, action: Action, skill: string | undefined): RuleTrace {
   const { name, effect, shadow } = rule;
-  return { name, effect, shadow, mismatch: mismatchOf(rule, standing, action, skill) };
+  return { name, effect, shadow, mismatch: mismatchOf(rule, context, action, skill) };
 }
 
 function mismatchOf(
   rule: Rule,
-  standing: PolicyContext,
+  context: PolicyContext,
   action: Action,
   skill: string | undefined,
 ): Mismatch | undefined {
-  const { subject, agent } = standing;
-  const lacks = (field: Mismatch['field'], listed: readonly string[], wanted: string): Mismatch => ({
+  const { subject, agent } = context;
+  const notListed = (field: Mismatch['field'], listed: readonly string[], wanted: string): Mismatch => ({
     field,
     why: `[${listed.slice(0, 5).join(', ')}${listed.length > 5 ? ', ...' : ''}] does not cover ${wanted}`,
   });
   if (!patternsMatching(subject.caller.id).some((pattern) => rule.callers.includes(pattern))) {
-    return lacks('callers', rule.callers, subject.caller.id);
+    return notListed('callers', rule.callers, subject.caller.id);
   }
-  if (rule.agents?.includes(agent) === false) return lacks('agents', rule.agents, agent);
-  if (!rule.actions.includes(action)) return lacks(rule.effect, rule.actions, action);
-  if (rule.skills && !bearsOn(rule, action, skill)) return lacks('skills', rule.skills, skill ?? 'every skill');
+  if (rule.agents?.includes(agent) === false) return notListed('agents', rule.agents, agent);
+  if (!rule.actions.includes(action)) return notListed(rule.effect, rule.actions, action);
+  if (rule.skills && !appliesToSkill(rule, action, skill))
+    return notListed('skills', rule.skills, skill ?? 'every skill');
   const field = unmatchedField(rule, subject, 'own');
   if (field === 'require') return { field, why: `the scope ${missingScopes(rule, subject)} is missing` };
   return field && { field: 'when', why: describeCondition(rule, subject) };
 }
 
-/** For a rule that names skills. Any one skill opens the extended card, while a deny on any one closes "every skill". */
-function bearsOn(rule: Rule, action: Action, skill: string | undefined): boolean {
+/**
+ * Whether a rule with `skills` applies. An allow on any skill gives access to the extended card, and a deny on any
+ * skill refuses a call that needs every skill.
+ */
+function appliesToSkill(rule: Rule, action: Action, skill: string | undefined): boolean {
   if (action === 'card') return rule.effect === 'allow';
   return skill === undefined ? rule.effect === 'deny' : rule.skills?.includes(skill) === true;
 }
 
-function byNearness(a: RuleTrace, b: RuleTrace): number {
+function byClosestMatch(a: RuleTrace, b: RuleTrace): number {
   const depth = ({ mismatch }: RuleTrace): number => (mismatch ? FIELDS.indexOf(mismatch.field) : FIELDS.length);
   return depth(b) - depth(a) || a.name.localeCompare(b.name);
 }
@@ -147,7 +151,7 @@ export function formatExplanation(explanation: Explanation): string {
     mode: explanation.mode,
   }).flatMap(([label, text]) => (text ? [`  ${label.padEnd(7)} ${text}`] : []));
 
-  // When a rule decides, those that do not match are beside the point.
+  // When a rule decides, show only the rules that match.
   const shown = explanation.rules.filter(({ mismatch }) => !rule || !mismatch);
   const width = Math.max(0, ...shown.map(({ name }) => name.length));
   const traces = shown.map(({ name, effect, shadow, mismatch }) => {

@@ -3,10 +3,10 @@ import type { Action } from '../a2a/operations.ts';
 import type { Refusal } from '../core/refusal.ts';
 import type { TaskScope } from '../core/task-scope.ts';
 import { enforcementOf, type Policy } from './compile.ts';
-import { type Decision, decide, NONE, type Subject } from './decide.ts';
+import { type Decision, decide, type Subject } from './decide.ts';
 import { isEnforceable } from './modes.ts';
 
-/** One caller before one agent. */
+/** The caller and agent that a decision is about. */
 export interface PolicyContext {
   readonly policy: Policy;
   readonly subject: Subject;
@@ -17,7 +17,7 @@ export interface PolicyContext {
   readonly tasks?: TaskScope | undefined;
 }
 
-/** The rules allow it, but the credentials fall short of what the card asks for a skill. */
+/** The rules allow the call, but its credentials do not meet the card's requirements for a skill. */
 export interface UnmetRequirements {
   readonly allowed: false;
   readonly skill: string;
@@ -27,22 +27,22 @@ export interface UnmetRequirements {
 
 export type Grant = Decision | UnmetRequirements;
 
-/** What the rules and the card's requirements say together, of one skill or (left out) of every skill. */
-export function grantOf(standing: PolicyContext, action: Action, skill: string | undefined): Grant {
-  const { policy, subject, agent, tasks } = standing;
-  // Where nothing holds a call to its label, a task may have used any skill, whatever it was called.
-  const held = enforcementOf(policy, agent).settings.enforce === undefined ? undefined : skill;
-  const decision = decide(policy.index, subject, { agent, action, skill: held, tasks });
+/** Checks the rules, and then the card's security requirements for the skill. */
+export function grantOf(context: PolicyContext, action: Action, skill: string | undefined): Grant {
+  const { policy, subject, agent, tasks } = context;
+  // Without `skills.enforce` the label is not verified, so the call or task may use any skill.
+  const enforcedSkill = enforcementOf(policy, agent).settings.enforce === undefined ? undefined : skill;
+  const decision = decide(policy.index, subject, { agent, action, skill: enforcedSkill, tasks });
   if (!decision.allowed) return decision;
-  for (const { id, requirements } of standing.skills) {
-    if (requirements.length === 0 || (held !== undefined && id !== held)) continue;
+  for (const { id, requirements } of context.skills) {
+    if (requirements.length === 0 || (enforcedSkill !== undefined && id !== enforcedSkill)) continue;
     const refusal = subject.unmet(requirements);
-    if (refusal) return { allowed: false, skill: id, refusal, shadowed: NONE };
+    if (refusal) return { allowed: false, skill: id, refusal, shadowed: [] };
   }
   return decision;
 }
 
-/** The skill whose grant an action on `skill` takes: itself, or every skill for a send that nothing can hold to it. */
+/** The skill that the caller must be granted. A send to a skill that cannot be enforced needs every skill. */
 export function skillNeeded(
   { policy, agent }: PolicyContext,
   action: Action,
@@ -53,6 +53,6 @@ export function skillNeeded(
 }
 
 /** Whether some message to this skill would be let through. */
-export function maySend(standing: PolicyContext, skill: string): boolean {
-  return grantOf(standing, 'send', skillNeeded(standing, 'send', skill)).allowed;
+export function maySend(context: PolicyContext, skill: string): boolean {
+  return grantOf(context, 'send', skillNeeded(context, 'send', skill)).allowed;
 }

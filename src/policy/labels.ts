@@ -4,22 +4,22 @@ import { enforcementOf } from './compile.ts';
 import type { PolicyContext } from './grants.ts';
 
 /**
- * The one skill that a send names, if it names any. Agents read labels in differing orders, so all must agree.
- * `taskSkill` stays a good label for its task even after it has left the card.
+ * The skill that a send's labels name, if it has any. Agents differ on which label they read first, so all must agree.
+ * The label must be on the card, or be the skill of the task that the send continues.
  */
 export function labelOf(
-  standing: PolicyContext,
+  context: PolicyContext,
   call: Pick<Call, 'labels' | 'content'>,
   taskSkill: string | undefined,
 ): string | undefined {
-  const { policy, agent, skills } = standing;
+  const { policy, agent, skills } = context;
   let label: string | undefined;
-  for (const given of call.labels) label = agree(label, given);
+  for (const given of call.labels) label = requireSame(label, given);
   for (const metadata of call.content?.metadata ?? []) {
     for (const key of enforcementOf(policy, agent).labelKeys) {
       const given = Object.hasOwn(metadata, key) ? metadata[key] : null;
-      if (typeof given === 'string') label = agree(label, given);
-      // An agent might well make a skill's name out of ["payroll"].
+      if (typeof given === 'string') label = requireSame(label, given);
+      // An agent might convert a value such as ["payroll"] to a string, and use it as the skill.
       else if (given !== null) throw badLabel(`the metadata key ${key} names a skill, so it must be text`);
     }
   }
@@ -27,7 +27,7 @@ export function labelOf(
   throw badLabel(`the card of ${agent} has no skill ${quote(label)}`);
 }
 
-function agree(label: string | undefined, given: string): string {
+function requireSame(label: string | undefined, given: string): string {
   if (label === undefined || label === given) return given;
   throw badLabel(`the call names two skills, ${quote(label)} and ${quote(given)}`);
 }

@@ -20,7 +20,7 @@ export function dispatchKey({ enforce, key, header }: SkillsConfig): string | un
   return enforce === 'agent' && header === undefined ? (key ?? 'skillId') : undefined;
 }
 
-/** Whether anything can hold a call to this skill. Where nothing can, a send needs every skill. */
+/** Whether the mode can restrict a call to this skill. If it cannot, a send to the skill needs every skill. */
 export function isEnforceable(skills: SkillsConfig, skill: string): boolean {
   if (skills.enforce === 'contract') return Object.hasOwn(skills.contracts, skill);
   if (skills.enforce === 'route') return Object.hasOwn(skills.upstreams, skill);

@@ -11,7 +11,7 @@ import { type Grant, grantOf, type PolicyContext, skillNeeded } from './grants.t
 /** The skills of each agent whose card could be read. */
 export type CardSkills = ReadonlyMap<string, readonly Skill[]>;
 
-/** A call that is only imagined, as in `explain` and `policy test`. */
+/** A simulated call, as in `explain` and `policy test`. */
 export interface Scenario {
   readonly caller: string;
   /** By default those that the config gives the caller. */
@@ -22,7 +22,7 @@ export interface Scenario {
 }
 
 /** Reserved for documentation (RFC 5737), so no condition trusts it by accident. */
-const NOWHERE = '192.0.2.1';
+const DEFAULT_ADDRESS = '192.0.2.1';
 
 /** Throws an Error if the config has no such caller. */
 export function offlineSubject(config: Config, scenario: Scenario): Subject {
@@ -34,13 +34,13 @@ export function offlineSubject(config: Config, scenario: Scenario): Subject {
     caller,
     scopes,
     claims: scenario.claims ?? {},
-    address: scenario.address ?? NOWHERE,
+    address: scenario.address ?? DEFAULT_ADDRESS,
     now: scenario.time,
     unmet: (requirements) => unmetOffline(caller, scopes, requirements),
   };
 }
 
-/** With no credential to look at, a known caller is taken to present the right kind, and only scopes can be missing. */
+/** There is no credential to check, so a known caller is assumed to have the right kind. Only scopes are checked. */
 function unmetOffline(
   caller: Caller,
   scopes: ReadonlySet<string>,
@@ -51,14 +51,14 @@ function unmetOffline(
     return isOpen ? undefined : new Refusal('no_credential', 'a credential is needed');
   }
   const missing = requirements.map((alternative) =>
-    alternative.flatMap((demand) => demand.scopes).filter((scope) => !scopes.has(scope)),
+    alternative.flatMap((requirement) => requirement.scopes).filter((scope) => !scopes.has(scope)),
   );
   if (missing.some((lacking) => lacking.length === 0)) return undefined;
   const names = missing.map((lacking) => lacking.join(' ')).join(' or ');
   return new Refusal('missing_scope', `the scope ${names} is missing`, { fix: `give ${caller.id} the scope ${names}` });
 }
 
-/** The skills on the agent's card or, with no card to hand, those that the config and `alsoNamed` speak of. */
+/** The skills on the agent's card. Without a card, the skills that the config and `alsoNamed` name. */
 export function skillsOf(
   policy: Policy,
   cards: CardSkills,
@@ -71,8 +71,8 @@ export function skillsOf(
   return [...ids].map((id) => ({ id, name: id, tags: [], requirements: [] }));
 }
 
-/** What the gateway would say to the best call of this kind: one that is labelled, and fits its contract. */
-export function accessOf(standing: PolicyContext, action: Action, skill: string | undefined): Grant {
-  if (action === 'card') return decideAnySkill(standing.policy.index, standing.subject, standing.agent, action);
-  return grantOf(standing, action, skillNeeded(standing, action, skill));
+/** The decision for a well-formed call: one that names its skill and satisfies its contract. */
+export function simulateAccess(context: PolicyContext, action: Action, skill: string | undefined): Grant {
+  if (action === 'card') return decideAnySkill(context.policy.index, context.subject, context.agent, action);
+  return grantOf(context, action, skillNeeded(context, action, skill));
 }

@@ -17,26 +17,22 @@ export interface DeniedRequest {
   readonly reason: Reason;
   /** The skill that was asked for, if one was. */
   readonly skill?: string | undefined;
-  /** Follows the cause in the caller's message. */
+  /** Appended to the caller's message. */
   readonly hint?: string;
-  /** What would serve better than a wider rule. */
+  /** A fix to suggest before that of widening a rule. */
   readonly fix?: string;
 }
 
-/** Puts a missing grant into words: for the caller in the message, and for the operator beside it. */
-export function refusalFor(
-  standing: PolicyContext,
-  grant: Denied | UnmetRequirements,
-  attempt: DeniedRequest,
-): Refusal {
-  const { subject, agent } = standing;
+/** Builds the refusal for a denied call, with a message for the caller, and a detail and fix for the operator. */
+export function refusalFor(context: PolicyContext, grant: Denied | UnmetRequirements, request: DeniedRequest): Refusal {
+  const { subject, agent } = context;
   if ('refusal' in grant) {
     const { reason, message, options } = grant.refusal;
-    const why = attempt.skill === grant.skill ? '' : ', and this call needs every skill';
+    const why = request.skill === grant.skill ? '' : ', and this call needs every skill';
     return new Refusal(reason, `${message}; the skill ${grant.skill} asks for this${why}`, options);
   }
 
-  const { action, skill, hint } = attempt;
+  const { action, skill, hint } = request;
   const { rule, shadowed } = grant;
   const target = skill === undefined ? agent : `${skill} on ${agent}`;
   const refused = `${subject.caller.id} may not ${VERBS[action]} ${target}`;
@@ -45,7 +41,7 @@ export function refusalFor(
     new Refusal(reason, `${refused}${cause}${hint ? `; ${hint}` : ''}`, {
       by: rule?.name,
       detail: detail + shadowNote,
-      fix: attempt.fix ? `${attempt.fix}, or ${fix}` : fix,
+      fix: request.fix ? `${request.fix}, or ${fix}` : fix,
       // RFC 6750, section 3.1. The schema keeps quotes and backslashes out of scopes.
       headers: scopes ? { 'www-authenticate': `Bearer error="insufficient_scope", scope="${scopes}"` } : undefined,
     });
@@ -53,20 +49,20 @@ export function refusalFor(
   if (!rule) {
     const fields = `allow: [${action}], callers: [${subject.caller.id}], agents: [${agent}]`;
     const fix = `add a rule with ${fields}${skill === undefined ? '' : `, skills: [${skill}]`}`;
-    return refuse(attempt.reason, '', `no rule allows ${action} on ${target}`, fix);
+    return refuse(request.reason, '', `no rule allows ${action} on ${target}`, fix);
   }
   if (rule.effect === 'deny') {
     const detail = `the rule ${rule.name} denies ${action}${rule.skills ? ` on ${rule.skills.join(', ')}` : ''}`;
     const because = rule.when ? `: ${describeCondition(rule, subject)}` : '';
     return refuse(
-      attempt.reason,
+      request.reason,
       ` (denied by the rule ${rule.name})`,
       detail + because,
       `narrow or remove ${rule.name}`,
     );
   }
   const unmatched = `the rule ${rule.name} would allow it, but`;
-  switch (unmatchedField(rule, subject, standing.tasks ?? 'own')) {
+  switch (unmatchedField(rule, subject, context.tasks ?? 'own')) {
     case 'require': {
       const missing = missingScopes(rule, subject);
       const fix = `give ${subject.caller.id} the scope ${missing}, in its \`scopes\` or at its issuer`;
@@ -74,13 +70,13 @@ export function refusalFor(
       return refuse('missing_scope', ` without the scope ${missing}`, detail, fix, rule.scopes.join(' '));
     }
     case 'tasks': {
-      const fix = `set \`tasks: ${standing.tasks}\` on ${rule.name}`;
-      return refuse(attempt.reason, " in another caller's task", `${unmatched} has \`tasks: ${rule.tasks}\``, fix);
+      const fix = `set \`tasks: ${context.tasks}\` on ${rule.name}`;
+      return refuse(request.reason, " in another caller's task", `${unmatched} has \`tasks: ${rule.tasks}\``, fix);
     }
     default: {
       const detail = `${unmatched} ${describeCondition(rule, subject)}`;
       const cause = ` (the condition of the rule ${rule.name} is not met)`;
-      return refuse(attempt.reason, cause, detail, `change the \`when\` of ${rule.name}`);
+      return refuse(request.reason, cause, detail, `change the \`when\` of ${rule.name}`);
     }
   }
 }

@@ -13,15 +13,15 @@ export interface Rule extends Located {
   readonly effect: 'allow' | 'deny';
   readonly actions: readonly Action[];
   readonly callers: readonly string[];
-  /** Left out: every agent. */
+  /** `undefined` if the rule applies to all agents. */
   readonly agents: readonly string[] | undefined;
-  /** Left out: every skill. */
+  /** `undefined` if the rule applies to all skills. */
   readonly skills: readonly string[] | undefined;
   readonly scopes: readonly string[];
   readonly tasks: TaskScope;
   readonly when: Condition | undefined;
   readonly shadow: boolean;
-  /** Of several rules that match, the lowest rank is the one that is named. It owes nothing to the order in files. */
+  /** When several rules match, the one with the lowest rank is reported. Rank does not depend on order in files. */
   readonly rank: number;
 }
 
@@ -31,9 +31,12 @@ type Entry = RuleConfig & Located;
 export async function compileRules(config: Config, problems: Problems): Promise<Rule[]> {
   const named = new Map<string, Entry>();
   for (const entry of config.rules) {
-    const twin = named.get(entry.name)?.at('name');
-    if (twin) {
-      problems.add(entry.at('name'), `${twin.file}:${twin.line} has a rule named ${entry.name} too; rename one`);
+    const duplicate = named.get(entry.name)?.at('name');
+    if (duplicate) {
+      problems.add(
+        entry.at('name'),
+        `${duplicate.file}:${duplicate.line} has a rule named ${entry.name} too; rename one`,
+      );
     }
     named.set(entry.name, entry);
     checkReferences(entry, config, problems);
@@ -60,7 +63,7 @@ export async function compileRules(config: Config, problems: Problems): Promise<
   }));
 }
 
-/** The widest reach comes first, so the first match is the best; then the rules that cost nothing to test. */
+/** Sorts by widest task scope, so that the first match grants the most, and then by the cost of testing the rule. */
 function byPrecedence(a: Entry, b: Entry): number {
   const cost = (entry: Entry): number => (entry.when ? 2 : 0) + (entry.require ? 1 : 0);
   const width = (entry: Entry): number => TASK_SCOPES.indexOf(entry.tasks ?? 'own');

@@ -10,13 +10,12 @@ import { didYouMean } from '../config/suggest.ts';
 import { parseYamlFile } from '../config/yaml-file.ts';
 import type { Path } from '../core/json.ts';
 import { messageOf, Refusal } from '../core/refusal.ts';
-import type { TaskScope } from '../core/task-scope.ts';
-import { scopeCovers } from '../core/task-scope.ts';
+import { scopeCovers, type TaskScope } from '../core/task-scope.ts';
 import { authorize } from './authorize.ts';
 import type { Policy } from './compile.ts';
 import type { Subject } from './decide.ts';
 import type { PolicyContext } from './grants.ts';
-import { accessOf, type CardSkills, offlineSubject, skillsOf } from './offline.ts';
+import { type CardSkills, offlineSubject, simulateAccess, skillsOf } from './offline.ts';
 import { refusalFor } from './refusals.ts';
 import type { PolicyCall } from './send.ts';
 
@@ -29,7 +28,7 @@ export interface TestResult {
   readonly failures: readonly string[];
 }
 
-/** Where a config's tests are: in its policy folder or, for a single policy file, in the file of that name beside it. */
+/** The path of a config's tests: its policy folder, or `x.test.yaml` beside a single policy file `x.yaml`. */
 export function testPathsOf(config: Config): string[] {
   const path = config.resolve(config.policies ?? 'policies').replace(/\.ya?ml$/i, '.test$&');
   return existsSync(path) ? [path] : [];
@@ -59,7 +58,7 @@ export function loadPolicyTests(paths: readonly string[], problems: Problems): (
   });
 }
 
-/** Tries the caller at every action on every skill of every agent, and then tries its messages. */
+/** Checks the caller's access for every action, skill and agent, and then checks the test's messages. */
 export function runPolicyTest(policy: Policy, cards: CardSkills, test: PolicyTest & Located, now: number): TestResult {
   const { file, line } = test.at();
   const result = (outcomes: readonly (string | undefined)[]): TestResult => {
@@ -73,23 +72,23 @@ export function runPolicyTest(policy: Policy, cards: CardSkills, test: PolicyTes
   } catch (error) {
     return result([messageOf(error)]);
   }
-  const standings = [...policy.agents.keys()].map((agent) => {
+  const contexts = [...policy.agents.keys()].map((agent) => {
     const listed = namesIn(test).flatMap(({ agents, skills = [] }) => (agents.includes(agent) ? skills : []));
     return { policy, subject, agent, skills: skillsOf(policy, cards, agent, listed) };
   });
-  const unknown = unknownNames(test, standings);
+  const unknown = unknownNames(test, contexts);
   if (unknown.length > 0) return result(unknown);
 
   return result(
-    standings.flatMap((standing) => [
+    contexts.flatMap((context) => [
       ...ACTIONS.flatMap((action) => {
-        const skills = action === 'card' ? [] : standing.skills.map(({ id }) => id);
-        return [undefined, ...skills].map((skill) => checkAccess(standing, test, action, skill));
+        const skills = action === 'card' ? [] : context.skills.map(({ id }) => id);
+        return [undefined, ...skills].map((skill) => checkAccess(context, test, action, skill));
       }),
       ...[...test.messages.entries()]
-        .filter(([, message]) => message.agent === standing.agent)
+        .filter(([, message]) => message.agent === context.agent)
         .map(([index, message]) => {
-          const failure = checkMessage(standing, message);
+          const failure = checkMessage(context, message);
           return failure && `the message on line ${test.at('messages', index).line} ${failure}`;
         }),
     ]),
@@ -105,21 +104,21 @@ function namesIn({ allowed, messages }: PolicyTest): Pick<PolicyTest['allowed'][
   return [...allowed, ...inMessages];
 }
 
-/** A misspelt name would otherwise be a line that tests nothing. */
-function unknownNames(test: PolicyTest, standings: readonly PolicyContext[]): string[] {
+/** Reports unknown agents and skills, since a line with a misspelt name would pass without testing anything. */
+function unknownNames(test: PolicyTest, contexts: readonly PolicyContext[]): string[] {
   const missing = (kind: string, names: readonly string[], known: readonly string[]): string[] =>
     names.filter((name) => !known.includes(name)).map((name) => `unknown ${kind} ${name}; ${didYouMean(name, known)}`);
-  const served = standings.map(({ agent }) => agent);
+  const served = contexts.map(({ agent }) => agent);
   const agents = missing('agent', [...new Set(namesIn(test).flatMap((entry) => entry.agents))], served);
   if (agents.length > 0) return agents;
   return namesIn(test).flatMap((entry) => {
-    const offered = standings.filter(({ agent }) => entry.agents.includes(agent)).flatMap(({ skills }) => skills);
+    const offered = contexts.filter(({ agent }) => entry.agents.includes(agent)).flatMap(({ skills }) => skills);
     return missing('skill', entry.skills ?? [], [...new Set(offered.map(({ id }) => id))]);
   });
 }
 
 function checkAccess(
-  standing: PolicyContext,
+  context: PolicyContext,
   test: PolicyTest,
   action: Action,
   skill: string | undefined,
@@ -127,16 +126,16 @@ function checkAccess(
   const isCard = action === 'card';
   let expected: TaskScope | undefined;
   for (const { agents, actions, skills, tasks } of test.allowed) {
-    if (!agents.includes(standing.agent) || !actions.includes(action)) continue;
+    if (!agents.includes(context.agent) || !actions.includes(action)) continue;
     if (skills && !isCard && (skill === undefined || !skills.includes(skill))) continue;
     if (expected === undefined || scopeCovers(tasks, expected)) expected = tasks;
   }
 
-  const grant = accessOf(standing, action, skill);
-  const what = `${action} on ${isCard ? '' : `${skill ?? 'every skill'} of `}${standing.agent}`;
+  const grant = simulateAccess(context, action, skill);
+  const what = `${action} on ${isCard ? '' : `${skill ?? 'every skill'} of `}${context.agent}`;
   if (!grant.allowed) {
     if (!expected) return undefined;
-    const { message, options } = refusalFor(standing, grant, { action, reason: 'not_allowed', skill });
+    const { message, options } = refusalFor(context, grant, { action, reason: 'not_allowed', skill });
     return `${what} is listed, but denied: ${options.detail ?? message}`;
   }
   const { name, tasks } = grant.rule;

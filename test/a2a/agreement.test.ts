@@ -37,7 +37,7 @@ function factsIn(params: any, isGet = false) {
   };
 }
 
-/** An SDK may overlook a spelling, but whatever it does see must be what the gateway checked. */
+/** An SDK may ignore a form of a key, but every value that it does read must be one that the gateway checked. */
 function expectAgreement(call: Call, facts: ReturnType<typeof factsIn>) {
   if (facts.task || (call.continuesForCertain && call.content)) expect(facts.task || undefined).toBe(call.taskId);
   if (facts.context) expect(facts.context).toBe(call.context?.value);
@@ -51,21 +51,21 @@ const mostly = <T>(usual: fc.Arbitrary<T>, odd: fc.Arbitrary<T>) =>
   fc.oneof({ arbitrary: usual, weight: 6 }, { arbitrary: odd, weight: 1 });
 
 describe('over HTTP', async () => {
-  let heard: ReturnType<typeof factsIn> | undefined;
-  const hear = (isGet: boolean) => async (params: unknown) => {
-    heard = factsIn(params, isGet);
-    throw new Error('heard');
+  let received: ReturnType<typeof factsIn> | undefined;
+  const record = (isGet: boolean) => async (params: unknown) => {
+    received = factsIn(params, isGet);
+    throw new Error('recorded');
   };
   const supportedInterfaces = ['JSONRPC', 'HTTP+JSON'].flatMap((protocolBinding) =>
     ['1.0', '0.3'].map((protocolVersion) => ({ url: 'http://agent/', protocolBinding, protocolVersion })),
   );
   const requestHandler = {
     getAgentCard: async () => AgentCard.fromJSON({ ...CARD_BASICS, supportedInterfaces }),
-    sendMessage: hear(false),
-    getTask: hear(true),
-    cancelTask: hear(true),
-    createTaskPushNotificationConfig: hear(false),
-    setTaskPushNotificationConfig: hear(false),
+    sendMessage: record(false),
+    getTask: record(true),
+    cancelTask: record(true),
+    createTaskPushNotificationConfig: record(false),
+    setTaskPushNotificationConfig: record(false),
   };
   const served: any = {
     requestHandler,
@@ -78,14 +78,14 @@ describe('over HTTP', async () => {
   afterAll(host.stop);
 
   const text = mostly(fc.constantFrom('"A"', '"B"', '"\\u0041"', '"é"'), fc.constantFrom('null', '""', '["B"]', '7'));
-  const spelled = (...names: string[]) =>
+  const keyVariants = (...names: string[]) =>
     fc.constantFrom(...names).chain((name) => {
       const snake = name.replace(/[A-Z]/g, (upper) => `_${upper.toLowerCase()}`);
       const escaped = `\\u00${name.charCodeAt(0).toString(16)}${name.slice(1)}`;
       return mostly(fc.constantFrom(name, name, snake, escaped), fc.constant(name.toUpperCase()));
     });
   const entry = (names: string, value: fc.Arbitrary<string>) =>
-    fc.tuple(spelled(...names.split('|')), value).map(([key, json]) => `"${key}":${json}`);
+    fc.tuple(keyVariants(...names.split('|')), value).map(([key, json]) => `"${key}":${json}`);
   const object = (always: fc.Arbitrary<string>[], ...some: fc.Arbitrary<string>[]) =>
     fc.tuple(fc.tuple(...always), fc.array(fc.oneof(...some), { maxLength: 2 })).map((all) => `{${all.flat().join()}}`);
 
@@ -177,12 +177,12 @@ describe('over HTTP', async () => {
         const read = unlessRefused(() => (target ? readRest(verb, target, json) : readJsonRpc(json)));
         if (!read) return;
         const { method, path, body } = read.decoded.outgoing({ ...read.call.dialect, path: base }, []);
-        heard = undefined;
+        received = undefined;
         const headers = { 'content-type': 'application/json', 'a2a-version': version };
         await (await fetch(host.url + path, { method, headers, body })).arrayBuffer();
-        if (!heard) return;
+        if (!received) return;
         compared++;
-        expectAgreement(read.call, heard);
+        expectAgreement(read.call, received);
       },
     );
     await fc.assert(property, { seed: 3, numRuns: 400 });

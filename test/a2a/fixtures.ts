@@ -42,7 +42,7 @@ export const readGrpc = (path: string, body: Uint8Array) =>
 export const envelope = (method: string, params: string) =>
   `{"jsonrpc":"2.0","id":1,"method":"${method}","params":${params}}`;
 
-/** Nothing, if the request is refused. Any other error is thrown on. */
+/** Returns `undefined` if the request is refused. Any other error is rethrown. */
 export function unlessRefused<T>(attempt: () => T) {
   try {
     return attempt();

@@ -16,7 +16,7 @@ it.each([
   expect(call.content?.waits).toBe(waits);
 });
 
-it('takes no part for data when that data has two readings', () => {
+it('reads a data part with a repeated key as an unknown part', () => {
   const { call } = readJsonRpc(
     envelope('SendMessage', '{"message":{"parts":[{"data":{"a":1,"a":2}},{"data":{"a":1}}]}}'),
   );

@@ -71,7 +71,7 @@ describe('security', () => {
 });
 
 describe('endpoints', () => {
-  it('goes by the shape, and skips what is not A2A', () => {
+  it('takes the version from the listing field, and skips what is not A2A', () => {
     const supportedInterfaces = interfaces(
       ['rest', '1.0.0', `${AGENT}/json/`],
       ['MCP', '1.0'],

@@ -7,7 +7,7 @@ import { callTo, policyOf, refusalOf, refusedSend, SKILLS, send, skill, subjectO
 const declared = { enforce: 'declared' };
 const anyGrant = (policy: Policy, action: Action, caller = 'acme/prod', agent = 'sales') =>
   refusalOf(() => requireAnyGrant(policy, subjectOf(policy, { caller }), agent, action));
-const reach = (policy: Policy, taskSkill: string | undefined, skills = SKILLS) =>
+const taskScope = (policy: Policy, taskSkill: string | undefined, skills = SKILLS) =>
   taskScopeOf(policy, subjectOf(policy), 'sales', 'read', taskSkill, skills);
 
 describe('rules', () => {
@@ -19,7 +19,7 @@ describe('rules', () => {
     });
   });
 
-  it('hold to their callers, agents and actions', async () => {
+  it('apply only to their callers, agents and actions', async () => {
     const policy = await policyOf({}, [{ allow: ['send'], callers: ['acme/prod'] }]);
     expect(send(policy)).toEqual({ skill: undefined, rule: 'r0', shadowed: [] });
     expect(anyGrant(policy, 'send', 'acme/batch')?.reason).toBe('not_allowed');
@@ -66,7 +66,7 @@ describe('rules', () => {
     expect(send(policy, { as: { scopes: ['a', 'b'] } }).rule).toBe('r0');
   });
 
-  it('count an action as open while one named skill is left', async () => {
+  it('allow an action if at least one named skill is allowed', async () => {
     const allow = { allow: ['send'], skills: ['price', 'order'] };
     const denying = async (skills: string[]) =>
       anyGrant(await policyOf(declared, [allow, { deny: ['send'], skills }]), 'send');
@@ -89,14 +89,18 @@ describe('shadow rules', () => {
   });
 });
 
-describe('reach', () => {
+describe('task scope', () => {
   it('is the widest of the rules that match the skill of the task', async () => {
     const policy = await policyOf(declared, [
       { allow: ['read'] },
       { allow: ['read'], skills: ['price'], tasks: 'org' },
       { allow: ['read'], tasks: 'any', require: { scopes: ['audit'] } },
     ]);
-    expect([reach(policy, 'price'), reach(policy, 'order'), reach(policy, undefined)]).toEqual(['org', 'own', 'own']);
+    expect([taskScope(policy, 'price'), taskScope(policy, 'order'), taskScope(policy, undefined)]).toEqual([
+      'org',
+      'own',
+      'own',
+    ]);
   });
 
   it('leaves out tasks made with every skill once any skill is denied', async () => {
@@ -104,14 +108,14 @@ describe('reach', () => {
       { allow: ['read'], tasks: 'any' },
       { deny: ['read'], skills: ['payroll'] },
     ]);
-    expect(['price', 'payroll', undefined].map((id) => reach(policy, id))).toEqual(['any', undefined, undefined]);
+    expect(['price', 'payroll', undefined].map((id) => taskScope(policy, id))).toEqual(['any', undefined, undefined]);
   });
 
   it("needs the skill's own requirements, and all of them where labels are not enforced", async () => {
     const skills = [skill('price'), skill('payroll', 'hr')];
     const enforced = await policyOf(declared, [{ allow: ['read'] }]);
-    expect(['price', 'payroll'].map((id) => reach(enforced, id, skills))).toEqual(['own', undefined]);
-    expect(reach(await policyOf({}, [{ allow: ['read'] }]), 'price', skills)).toBeUndefined();
+    expect(['price', 'payroll'].map((id) => taskScope(enforced, id, skills))).toEqual(['own', undefined]);
+    expect(taskScope(await policyOf({}, [{ allow: ['read'] }]), 'price', skills)).toBeUndefined();
   });
 });
 
@@ -125,7 +129,7 @@ describe('webhooks in a send', () => {
     expect(refusedSend(policy, { webhooks })?.reason).toBe('not_allowed');
   });
 
-  it("need a push that reaches the task, when it is someone else's", async () => {
+  it("need push with a task scope that covers another caller's task", async () => {
     const policy = await policyOf({}, [{ allow: ['send'], tasks: 'org' }, { allow: ['push'] }]);
     const task = { skill: undefined, reach: 'org' } as const;
     expect(send(policy, { task }).rule).toBe('r0');
@@ -152,7 +156,7 @@ describe('usable skills', () => {
     return usableSkills(policy, subjectOf(policy), 'sales', SKILLS)?.map(({ id }) => id);
   };
 
-  it('tell no access from access without sending', async () => {
+  it('are undefined with no access, and empty with access but no send', async () => {
     expect(await usable({}, [])).toBeUndefined();
     expect(await usable({}, [{ allow: ['read'] }])).toEqual([]);
   });

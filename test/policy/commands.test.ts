@@ -36,13 +36,13 @@ describe('policy test', () => {
     expect(report.warnings).toEqual([expect.stringContaining('using the skills named in rules and contracts')]);
   });
 
-  it("needs none of the gateway's secrets, but every variable that bears on a decision", async () => {
+  it("needs none of the gateway's secrets, but every variable that affects a decision", async () => {
     const files = { 'policies/main.test.yaml': { tests: [{ name: 'nothing', caller: 'anonymous' }] } };
     expect((await policyTest(withoutCard(files, { redis: '${A2A_TEST_UNSET}' }))).failed).toBe(false);
     await expect(policyTest(withoutCard(files, { timeZone: '${A2A_TEST_UNSET}' }))).rejects.toThrow('A2A_TEST_UNSET');
   });
 
-  it('does not pass for want of tests', async () => {
+  it('fails when there are no tests', async () => {
     await expect(policyTest(withoutCard({}))).rejects.toThrow('there are no policy tests');
   });
 });

@@ -52,7 +52,7 @@ describe('compiling', () => {
     expect((await compiled(settings, [])).errors).toEqual([expect.stringContaining(words)]);
   });
 
-  it('warns of a route that separates nothing', async () => {
+  it('warns of a skill whose upstream is that of the agent', async () => {
     const { warnings } = await compiled({ enforce: 'route', upstreams: { price: 'http://127.0.0.1:9001' } }, []);
     expect(warnings).toEqual([expect.stringContaining('price has the upstream of the agent as a whole')]);
   });

@@ -3,7 +3,7 @@ import { compiled, data, policyOf, refusedSend, type Sending, text } from './fix
 
 const settings = (price: object) => ({ enforce: 'contract', contracts: { price } });
 
-/** Gives a function that says why a message misses this contract. */
+/** Returns a function that says why a message violates this contract. */
 async function contract(shape: object) {
   const policy = await policyOf(settings(shape), [{ allow: ['send'], skills: ['price'] }]);
   return (sending: Sending) => refusedSend(policy, sending)?.message.replace(/^.*? price \((.*)\)$/, '$1');
@@ -11,17 +11,17 @@ async function contract(shape: object) {
 
 describe('a text contract', () => {
   it.each(['price|cost', '^(price|cost)$'])('matches %s against the whole text', async (pattern) => {
-    const misfit = await contract({ text: pattern });
-    expect(misfit({ parts: [text('cost')] })).toBeUndefined();
+    const check = await contract({ text: pattern });
+    expect(check({ parts: [text('cost')] })).toBeUndefined();
     for (const value of ['price and payroll', 'the cost', 'price\n', 'price\npayroll', '']) {
-      expect(misfit({ parts: [text(value)] })).toBe('its text does not match the pattern');
+      expect(check({ parts: [text(value)] })).toBe('its text does not match the pattern');
     }
   });
 
   it('answers for a pattern that a backtracking engine would never finish', async () => {
-    const misfit = await contract({ text: '(a+)+' });
-    expect(misfit({ parts: [text(`${'a'.repeat(50_000)}!`)] })).toBe('its text does not match the pattern');
-    expect(misfit({ parts: [text('a'.repeat(70_000))] })).toBe('its text is longer than 65536 characters');
+    const check = await contract({ text: '(a+)+' });
+    expect(check({ parts: [text(`${'a'.repeat(50_000)}!`)] })).toBe('its text does not match the pattern');
+    expect(check({ parts: [text('a'.repeat(70_000))] })).toBe('its text is longer than 65536 characters');
   });
 
   it.each<[Sending, string]>([
@@ -33,15 +33,15 @@ describe('a text contract', () => {
     [{ parts: [{ ...text('a'), extras: ['metadata'] }] }, 'the field "metadata" is not allowed'],
     [{ metadata: { note: 'payroll' } }, 'the metadata key "note" is not allowed'],
     [{ extras: ['prompt'] }, 'the field "prompt" is not allowed'],
-  ])('leaves no other way in: %j', async (sending, why) => {
+  ])('refuses content outside the text: %j', async (sending, why) => {
     expect((await contract({ text: '.*' }))(sending)).toBe(why);
   });
 
   it('allows more where it says so, and checks each part', async () => {
-    const misfit = await contract({ text: 'a', files: true, maxParts: 2, metadata: ['trace'], fields: ['extensions'] });
+    const check = await contract({ text: 'a', files: true, maxParts: 2, metadata: ['trace'], fields: ['extensions'] });
     const rest = { metadata: { trace: 1, skillId: 'price' }, extras: ['extensions'] };
-    expect(misfit({ parts: [text('a'), { kind: 'file', extras: [] }], ...rest })).toBeUndefined();
-    expect(misfit({ parts: [text('a'), text('b')] })).toBe('its text does not match the pattern');
+    expect(check({ parts: [text('a'), { kind: 'file', extras: [] }], ...rest })).toBeUndefined();
+    expect(check({ parts: [text('a'), text('b')] })).toBe('its text does not match the pattern');
   });
 });
 
@@ -58,29 +58,29 @@ describe('a data contract', () => {
   };
 
   it.each([{}, { $schema: 'http://json-schema.org/draft-07/schema#' }])('says where data fails: %j', async (draft) => {
-    const misfit = await contract({ data: { ...draft, ...order } });
-    const why = (value: unknown) => misfit({ parts: [data(value)] });
+    const check = await contract({ data: { ...draft, ...order } });
+    const why = (value: unknown) => check({ parts: [data(value)] });
     expect(why({ sku: 'SKU-1', note: 'aa', due: '2027-02-01' })).toBeUndefined();
     expect(why({})).toBe("its data must have required property 'sku'");
     expect(why({ sku: 'SKU-1', ask: 'payroll' })).toBe('its data must NOT have additional properties');
     expect(why({ sku: 'SKU-1', due: 'soon' })).toBe('its data at "/due" must match format "date"');
     expect(why({ sku: 'SKU-1', note: `${'a'.repeat(5000)}!` })).toContain('"/note" must match pattern');
-    expect(misfit({ parts: [text('SKU-1')] })).toBe('text parts are not allowed');
+    expect(check({ parts: [text('SKU-1')] })).toBe('text parts are not allowed');
   });
 
   it('finds repeated items in a list too long to compare pair by pair', async () => {
-    const misfit = await contract({ data: { type: 'array', uniqueItems: true } });
+    const check = await contract({ data: { type: 'array', uniqueItems: true } });
     const items = Array.from({ length: 50_000 }, (_, id) => ({ id, kind: 'a' }));
-    expect(misfit({ parts: [data(items)] })).toBeUndefined();
-    expect(misfit({ parts: [data([...items, { kind: 'a', id: 7 }])] })).toBe('its data must not repeat an item');
+    expect(check({ parts: [data(items)] })).toBeUndefined();
+    expect(check({ parts: [data([...items, { kind: 'a', id: 7 }])] })).toBe('its data must not repeat an item');
   });
 
   it('refuses data that it cannot finish checking', async () => {
-    const misfit = await contract({ data: { type: 'array', uniqueItems: true } });
-    expect(misfit({ parts: [data(JSON.parse('[1e999]'))] })).toBe('its data cannot be checked');
+    const check = await contract({ data: { type: 'array', uniqueItems: true } });
+    expect(check({ parts: [data(JSON.parse('[1e999]'))] })).toBe('its data cannot be checked');
   });
 
-  it('draws a warning if it leaves room for anything else', async () => {
+  it('causes a warning if it accepts unlisted properties', async () => {
     const warnings = async (schema: object) => (await compiled(settings({ data: schema }), [])).warnings;
     expect(await warnings(order)).toEqual([]);
     expect(await warnings({ ...order, additionalProperties: undefined })).toHaveLength(1);

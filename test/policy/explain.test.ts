@@ -13,7 +13,7 @@ const ask = (policy: Policy, query: Partial<ExplainQuery> = {}, skills = SKILLS)
     ...query,
   });
 
-it('names the deciding rule and where it stands', async () => {
+it('names the deciding rule and its file and line', async () => {
   const policy = await policyOf(declared, [{ allow: ['send'] }, { deny: ['send'], skills: ['payroll'] }]);
   expect(formatExplanation(ask(policy, { skill: 'price' }))).toMatch(
     /^allowed: send by acme\/prod on price of sales\n {2}rule {4}r0 \(.*main\.yaml:2\)/,
@@ -44,7 +44,7 @@ it('gives the first field of each rule that does not match, nearest first', asyn
   expect(ask(policy, { skill: 'price', address: '10.0.0.1' }).rule?.name).toBe('r5');
 });
 
-it('shows when the card, or a missing contract, is what stands in the way', async () => {
+it('shows when the card, or a missing contract, causes the denial', async () => {
   const open = await policyOf(declared, [{ allow: ['send'] }]);
   expect(ask(open, { skill: 'payroll' }, [skill('payroll', 'hr')]).fix).toBe('give acme/prod the scope hr');
   const named = await policyOf({ enforce: 'contract' }, [{ allow: ['send'], skills: ['price'] }]);

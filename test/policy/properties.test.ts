@@ -11,7 +11,7 @@ import { explain } from '../../src/policy/explain.ts';
 import { NOON, policyOf, SKILLS, send, subjectOf, text } from './fixture.ts';
 
 const RUNS = { seed: 20_270_104, numRuns: 100 };
-const REACHES = [undefined, 'own', 'org', 'any'];
+const SCOPE_ORDER = [undefined, 'own', 'org', 'any'];
 const IDS = SKILLS.map(({ id }) => id);
 
 /** What each condition gives for the callers below; `undefined` where it fails. */
@@ -79,7 +79,7 @@ async function withRules(rules: object[]) {
   return policy;
 }
 
-const reaches = (policy: Policy) =>
+const taskScopes = (policy: Policy) =>
   questions.map(({ as, agent, action, skill }) =>
     taskScopeOf(policy, subjectOf(policy, as), agent, action, skill, SKILLS),
   );
@@ -101,7 +101,7 @@ it('gives the same answers, naming the same rules, in any order of rules', async
   );
   const property = fc.asyncProperty(orders, async ([rules, shuffled]) => {
     const [one, other] = [await withRules(rules), await withRules(shuffled)];
-    expect(reaches(other)).toEqual(reaches(one));
+    expect(taskScopes(other)).toEqual(taskScopes(one));
     expect(outcomes(other)).toEqual(outcomes(one));
   });
   await fc.assert(property, RUNS);
@@ -111,8 +111,10 @@ it('never allows more for an added deny', async () => {
   let narrowed = 0;
   const property = fc.asyncProperty(ruleSet, denyRule, async (rules, deny) => {
     const [before, after] = [await withRules(rules), await withRules([...rules, { ...deny, name: 'added' }])];
-    const was = reaches(before);
-    const changes = reaches(after).map((reach, index) => REACHES.indexOf(reach) - REACHES.indexOf(was[index]));
+    const was = taskScopes(before);
+    const changes = taskScopes(after).map(
+      (scope, index) => SCOPE_ORDER.indexOf(scope) - SCOPE_ORDER.indexOf(was[index]),
+    );
     expect(Math.max(...changes)).toBeLessThanOrEqual(0);
     if (Math.min(...changes) < 0) narrowed++;
 
@@ -131,7 +133,7 @@ it('never allows more for an added deny', async () => {
 it('is not changed by shadow rules', async () => {
   const property = fc.asyncProperty(ruleSet, async (rules) => {
     const [all, live] = [await withRules(rules), await withRules(rules.filter(({ shadow }) => !shadow))];
-    expect(reaches(all)).toEqual(reaches(live));
+    expect(taskScopes(all)).toEqual(taskScopes(live));
     expect(outcomes(all)).toEqual(outcomes(live));
   });
   await fc.assert(property, RUNS);
@@ -159,14 +161,16 @@ it('agrees with a plain reading of every rule', async () => {
           (!when || CONDITIONS.get(when)) &&
           (!require || (caller === 'finance/ledger' && require.scopes[0] === 'books')),
       );
-      return denied ? undefined : REACHES[Math.max(0, ...allows.map(({ tasks }) => REACHES.indexOf(tasks ?? 'own')))];
+      return denied
+        ? undefined
+        : SCOPE_ORDER[Math.max(0, ...allows.map(({ tasks }) => SCOPE_ORDER.indexOf(tasks ?? 'own')))];
     });
-    expect(reaches(policy)).toEqual(expected);
+    expect(taskScopes(policy)).toEqual(expected);
   });
   await fc.assert(property, RUNS);
 });
 
-it('counts an action as open exactly when some skill is', async () => {
+it('counts an action as allowed exactly when some skill is', async () => {
   const property = fc.asyncProperty(ruleSet, fc.constantFrom(...questions), async (rules, { as, agent, action }) => {
     const policy = await withRules(rules);
     const subject = subjectOf(policy, as);

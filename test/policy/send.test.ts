@@ -38,7 +38,7 @@ describe.each(['contract', 'route', 'agent', 'declared'] as const)('a caller gra
     for (const skills of [SKILLS, [skill('price')], []]) expect(refusedSend(policy, { skills })).toBeDefined();
   });
 
-  it("keeps its task's skill in a follow-up, and cannot turn it to another that it holds", async () => {
+  it("keeps its task's skill in a follow-up, and cannot change it to another granted skill", async () => {
     const policy = await inMode(mode, { allow: ['send'], skills: ['price', 'order'] });
     const task = { skill: 'price' };
     expect(send(policy, { parts, task }).skill).toBe('price');
@@ -72,23 +72,23 @@ describe('every skill', () => {
     expect(send(policy, { ...sending, as: { scopes: ['hr'] } }).skill).toBe('price');
   });
 
-  it('opens a card with no skills', async () => {
+  it('allows a send to an agent whose card has no skills', async () => {
     expect(send(await policyOf({}, [everySkill]), { skills: [] }).rule).toBe('r0');
   });
 
-  it('is not the sum of all the names on the card', async () => {
+  it('is not granted by allowing each skill on the card by name', async () => {
     const policy = await inMode('declared', { allow: ['send'], skills: SKILLS.map(({ id }) => id) });
     expect(refusedSend(policy)?.message).toContain('name price or order or payroll in the X-A2A-Skill header');
     expect(refusedSend(policy, { labels: ['new'], skills: [...SKILLS, skill('new')] })).toBeDefined();
   });
 
-  it('is lost to a deny on any skill, even one that the card does not show', async () => {
+  it('is refused by a deny on any skill, even one that the card does not show', async () => {
     const policy = await inMode('contract', everySkill, { deny: ['send'], skills: ['hidden'] });
     expect(refusedSend(policy)?.reason).toBe('contract_not_met');
     expect(send(policy, { parts }).skill).toBe('price');
   });
 
-  it('leaves a task of every skill as it is, whatever a follow-up is labelled', async () => {
+  it('stays the skill of a task, whatever label a follow-up has', async () => {
     const policy = await inMode('route', everySkill);
     expect(send(policy, { labels: ['price'], task: { skill: undefined } }).skill).toBeUndefined();
   });
@@ -104,13 +104,13 @@ describe('contract', () => {
     });
   });
 
-  it('picks the granted skill that fits, and tells nothing of the others', async () => {
+  it('picks the granted skill that fits, and does not reveal the others', async () => {
     const policy = await inMode('contract', priceOnly);
     expect(send(policy, { parts }).skill).toBe('price');
     expect(refusedSend(policy, { parts: [text('order 7')] })).toEqual(refusedSend(policy, { parts: [text('x')] }));
   });
 
-  it('names the missing scope when only that is in the way', async () => {
+  it('names the missing scope when that is the only cause', async () => {
     const policy = await inMode('contract', { ...priceOnly, require: { scopes: ['quotes'] } });
     expect(refusedSend(policy, { parts })?.reason).toBe('missing_scope');
   });
@@ -129,7 +129,7 @@ describe('contract', () => {
     expect(send(await inMode('contract', everySkill), { labels: ['payroll'] }).skill).toBe('payroll');
   });
 
-  it('frees a caller with every skill, but counts a call as one skill only if it fits', async () => {
+  it('does not restrict a caller with every skill, but counts a call as one skill only if it fits', async () => {
     const policy = await inMode('contract', everySkill);
     expect(send(policy, { parts }).skill).toBe('price');
     expect(send(policy).skill).toBeUndefined();
@@ -137,7 +137,7 @@ describe('contract', () => {
     expect(send(policy, { task: { skill: 'price' } }).skill).toBe('price');
   });
 
-  it("still holds a caller in another's task that only a grant by name reaches", async () => {
+  it("applies in another caller's task, if only a rule for one skill covers that task", async () => {
     const policy = await inMode('contract', everySkill, { ...priceOnly, tasks: 'any' });
     const task = { skill: 'price', reach: 'any' } as const;
     expect(refusedSend(policy, { task })?.reason).toBe('contract_not_met');

@@ -28,7 +28,7 @@ it('fails for anything allowed that is not listed, on any agent', async () => {
   expect(formatTestResults([result])).toMatch(/^FAIL {2}acme \(.*a\.test\.yaml:2\)/);
 });
 
-it('fails for what is listed but denied, or reaches other tasks than listed', async () => {
+it('fails for what is listed but denied, or has another task scope than listed', async () => {
   expect((await run([], { allowed: [listed] })).failures).toEqual([expect.stringContaining('listed, but denied')]);
   expect((await run([{ ...priceOnly, tasks: 'any' }], { allowed: [listed] })).failures).toEqual([
     expect.stringContaining('gives `tasks: any`'),
