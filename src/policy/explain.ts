@@ -2,6 +2,7 @@ import type { Action } from '../a2a/operations.ts';
 import { didYouMean } from '../config/suggest.ts';
 import { patternsMatching } from '../core/caller.ts';
 import type { TaskScope } from '../core/task-scope.ts';
+import { formatTable } from '../core/text.ts';
 import { enforcementOf, howToEnforce, type Policy } from './compile.ts';
 import { unmatchedField } from './decide.ts';
 import { type PolicyContext, skillNeeded } from './grants.ts';
@@ -149,15 +150,14 @@ export function formatExplanation(explanation: Explanation): string {
     open: allowed ? undefined : openSkills.join(', '),
     shadow: shadowed.length > 0 && `${shadowed.join(', ')} would ${allowed ? 'deny' : 'allow'} this`,
     mode: explanation.mode,
-  }).flatMap(([label, text]) => (text ? [`  ${label.padEnd(7)} ${text}`] : []));
+  }).flatMap(([label, text]) => (text ? [['', label, text]] : []));
 
   // When a rule decides, show only the rules that match.
   const shown = explanation.rules.filter(({ mismatch }) => !rule || !mismatch);
-  const width = Math.max(0, ...shown.map(({ name }) => name.length));
   const traces = shown.map(({ name, effect, shadow, mismatch }) => {
     const outcome = mismatch ? `${mismatch.field}: ${mismatch.why}` : 'matches';
-    return `  ${effect.padEnd(5)} ${name.padEnd(width)}  ${outcome}${shadow ? ' (shadow)' : ''}`;
+    return ['', `${effect} ${name}`, shadow ? `${outcome} (shadow)` : outcome];
   });
   const verdict = `${allowed ? 'allowed' : 'denied'}: ${action} by ${caller} on ${target}`;
-  return [verdict, ...facts, '', ...traces].join('\n').trimEnd();
+  return [verdict, formatTable(facts), '', formatTable(traces)].join('\n').trimEnd();
 }

@@ -16,7 +16,7 @@ const ask = (policy: Policy, query: Partial<ExplainQuery> = {}, skills = SKILLS)
 it('names the deciding rule and its file and line', async () => {
   const policy = await policyOf(declared, [{ allow: ['send'] }, { deny: ['send'], skills: ['payroll'] }]);
   expect(formatExplanation(ask(policy, { skill: 'price' }))).toMatch(
-    /^allowed: send by acme\/prod on price of sales\n {2}rule {4}r0 \(.*main\.yaml:2\)/,
+    /^allowed: send by acme\/prod on price of sales\n {2}rule {3}r0 \(.*main\.yaml:2\)/,
   );
   expect(ask(policy, { skill: 'payroll' })).toMatchObject({ allowed: false, rule: { name: 'r1' } });
   expect(ask(policy)).toMatchObject({ allowed: false, openSkills: ['price', 'order'] });
