@@ -1,5 +1,7 @@
+import type { errors } from 'jose';
+import { SECOND } from '../core/clock.ts';
 import { isObject, type JsonObject } from '../core/json.ts';
-import { badCredential } from './credential.ts';
+import { badCredential, CredentialExpired } from './credential.ts';
 
 /** What an issuer vouched for. Whether that lets anyone in is decided afresh under each config. */
 export interface AccessToken {
@@ -30,4 +32,8 @@ export function readBinding({ cnf }: JsonObject): string | undefined {
   const thumbprint = isObject(cnf) && Object.keys(cnf).length === 1 ? cnf['x5t#S256'] : undefined;
   if (typeof thumbprint !== 'string') throw badCredential('the token is bound to something other than a certificate');
   return Buffer.from(thumbprint, 'base64url').toString('hex');
+}
+
+export function tokenExpired({ payload }: errors.JWTExpired): CredentialExpired {
+  return new CredentialExpired('the token', Math.max(0, payload.exp ?? 0) * SECOND);
 }

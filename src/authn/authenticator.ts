@@ -1,11 +1,9 @@
-import type { LRUCache } from 'lru-cache';
 import type { SecurityRequirements } from '../a2a/card.ts';
 import { BUILTIN_ISSUER, type Config } from '../config/config.ts';
-import { asRefusal, Refusal } from '../core/refusal.ts';
-import type { AccessToken } from './access-token.ts';
+import { Refusal } from '../core/refusal.ts';
 import type { AuthRequirements } from './auth-requirements.ts';
 import { type Account, badCredential, CredentialExpired, requireUnexpired } from './credential.ts';
-import type { IssuerContext, PublishedIssuer } from './external-issuer.ts';
+import { type IssuerContext, IssuerUnavailable, type PublishedIssuer } from './external-issuer.ts';
 import { growingCache } from './growing-cache.ts';
 import type { Principal } from './principal.ts';
 import { TrustedProxies } from './proxies.ts';
@@ -15,15 +13,6 @@ import { FailureThrottle } from './throttle.ts';
 import { requireTrusted, TokenVerifier, type VerifyOwnToken } from './tokens.ts';
 import type { Trust } from './trust.ts';
 import { type VerifiedCredentials, verifyLocally, withToken } from './verifier.ts';
-
-/** All that a reload replaces. Nothing verified under the old trust carries over, but for what issuers said. */
-interface Settings {
-  readonly config: Config;
-  readonly trust: Trust;
-  readonly proxies: TrustedProxies;
-  /** By `Presented.id`. */
-  readonly verified: LRUCache<string, Verified>;
-}
 
 interface Verified {
   readonly proof: VerifiedCredentials;
@@ -37,24 +26,27 @@ interface Origin {
   readonly admission: AuthRequirements;
   readonly expires: number;
   confirmedUntil: number;
-  /** What came of the latest question to its issuer. */
-  refusal: Refusal | undefined;
 }
+
+/** Shared by all authenticators, since a stream's principal outlives the one that made it. */
+const origins = new WeakMap<Principal, Origin>();
 
 export class Authenticator {
   readonly #tokens: TokenVerifier;
   readonly #throttle: FailureThrottle;
-  readonly #origins = new WeakMap<Principal, Origin>();
-  #settings: Settings | undefined;
+  readonly #proxies: TrustedProxies;
+  readonly #verified = growingCache<Verified>(50_000);
 
-  constructor(private readonly context: IssuerContext & { readonly verifyOwnToken: VerifyOwnToken }) {
-    this.#tokens = new TokenVerifier(context, context.verifyOwnToken);
-    this.#throttle = new FailureThrottle(context.clock);
-  }
-
-  configure(config: Config, trust: Trust): void {
-    this.#tokens.configure(config.publicUrl, trust.issuers);
-    this.#settings = { config, trust, proxies: new TrustedProxies(config), verified: growingCache(50_000) };
+  /** Takes over the failure counts and the unchanged issuers of `previous`, and closes its other issuers. */
+  constructor(
+    private readonly config: Config,
+    private readonly trust: Trust,
+    private readonly context: IssuerContext & { readonly verifyOwnToken: VerifyOwnToken },
+    previous?: Authenticator,
+  ) {
+    this.#tokens = new TokenVerifier(config.publicUrl, trust.issuers, context, previous && previous.#tokens);
+    this.#throttle = previous ? previous.#throttle : new FailureThrottle(context.clock);
+    this.#proxies = new TrustedProxies(config);
   }
 
   /** Resolves once every outside issuer has been tried for its metadata and keys. Never rejects. */
@@ -62,13 +54,10 @@ export class Authenticator {
     await Promise.all([...this.#tokens.outside.values()].map(({ ready }) => ready));
   }
 
-  /** Synchronous unless an outside token must be verified. A refusal always comes as a rejected promise. */
-  authenticate(request: AuthRequest, admission: AuthRequirements): Principal | Promise<Principal> {
+  async authenticate(request: AuthRequest, admission: AuthRequirements): Promise<Principal> {
     try {
-      const presented = readCredentials(request, admission, this.#current.proxies.chainOf(request));
-      const principal = this.#identify(presented, admission, request);
-      if (!(principal instanceof Promise)) return principal;
-      return principal.catch((error: unknown) => this.#refuse(error, request, admission));
+      const presented = readCredentials(request, admission, this.#proxies.chainOf(request));
+      return await this.#identify(presented, admission, request);
     } catch (error) {
       return this.#refuse(error, request, admission);
     }
@@ -79,31 +68,27 @@ export class Authenticator {
   }
 
   addressOf(request: AuthRequest): string {
-    return this.#current.proxies.addressOf(request);
+    return this.#proxies.addressOf(request);
   }
 
-  /** Why a principal would no longer be admitted with the same rights. An issuer's answer shows on a later call. */
-  recheck(principal: Principal): Refusal | undefined {
-    const origin = this.#origins.get(principal);
+  /** Rejects if the credentials behind a principal would no longer pass with the same rights. */
+  async recheck(principal: Principal): Promise<void> {
+    const origin = origins.get(principal);
+    if (!origin) throw new Error('this principal did not come from an authenticator');
+    const { clock } = this.context;
+    requireUnexpired('the token', origin.expires, clock());
     try {
-      if (!origin) throw new Error('this principal did not come from the authenticator');
-      const now = this.context.clock();
-      requireUnexpired('the token', origin.expires, now);
-      const current = this.#identify(origin.presented, origin.admission);
-      if (current === principal) return undefined;
-      if (!(current instanceof Promise)) return this.#compare(principal, current, origin);
-      current.then(
-        (confirmed) => this.#settle(origin, this.#compare(principal, confirmed, origin)),
-        (error: unknown) => this.#settle(origin, asRefusal(error)),
-      );
-      return origin.refusal;
+      const refusal = this.#compare(principal, await this.#identify(origin.presented, origin.admission), origin);
+      if (refusal) throw refusal;
     } catch (error) {
-      return asRefusal(error);
+      if (error instanceof IssuerUnavailable && clock() < origin.confirmedUntil + this.config.timeouts.jwksStale)
+        return;
+      throw error;
     }
   }
 
-  issuerOffers(agent: string): PublishedIssuer[] {
-    const { config, trust } = this.#current;
+  publishedIssuers(agent: string): PublishedIssuer[] {
+    const { config, trust } = this;
     const builtin = {
       name: BUILTIN_ISSUER,
       tokenUrl: `${config.publicUrl}/oauth/token`,
@@ -116,8 +101,8 @@ export class Authenticator {
 
   /** For the token endpoint: the caller whose certificate came with a request. Throws if it is a bad one. */
   certificateOf(request: AuthRequest): { account: Account; fingerprint: string } | undefined {
-    const { proxies, trust } = this.#current;
-    const chain = proxies.chainOf(request);
+    const { trust } = this;
+    const chain = this.#proxies.chainOf(request);
     if (!chain) return undefined;
     return { account: trust.certificates.verify(chain, this.context.clock()).account, fingerprint: chain.fingerprint };
   }
@@ -125,7 +110,7 @@ export class Authenticator {
   /** Counts a bad credential against its address. Gives the refusal back, or `throttled` in its place. */
   async countFailure(request: AuthRequest, refusal: Refusal): Promise<Refusal> {
     if (refusal.reason !== 'bad_credential' || refusal instanceof CredentialExpired) return refusal;
-    const allowed = this.#current.config.limits.failedAttempts;
+    const allowed = this.config.limits.failedAttempts;
     return (await this.#throttle.fail(this.addressOf(request), allowed, refusal)) ?? refusal;
   }
 
@@ -133,51 +118,33 @@ export class Authenticator {
     return this.#tokens.close();
   }
 
-  get #current(): Settings {
-    if (!this.#settings) throw new Error('the authenticator has not been configured');
-    return this.#settings;
-  }
-
-  #identify(
-    presented: RawCredentials,
-    admission: AuthRequirements,
-    request?: AuthRequest,
-  ): Principal | Promise<Principal> {
-    const settings = this.#current;
+  async #identify(presented: RawCredentials, admission: AuthRequirements, request?: AuthRequest): Promise<Principal> {
     const now = this.context.clock();
-    const known = settings.verified.get(presented.id);
+    const known = this.#verified.get(presented.id);
     if (known && now < known.staleAt)
       return known.principals.get(admission) ?? this.#admit(known, presented, admission);
 
-    const local = verifyLocally(presented, settings.trust, now);
+    const local = verifyLocally(presented, this.trust, now);
     if (!presented.bearer || local.bearerKey) return this.#admit(this.#keep(presented, local), presented, admission);
-
-    const finish = (token: AccessToken): Principal => {
-      const proof = withToken(local, token, presented, settings.trust, this.context.clock());
-      return this.#admit(this.#keep(presented, proof), presented, admission);
-    };
-    const token = this.#tokens.verify(presented.bearer, {
-      issuers: settings.trust.issuersOf(admission.agent),
+    const token = await this.#tokens.verify(presented.bearer, {
+      issuers: this.trust.issuersOf(admission.agent),
       isSuspect: () => request !== undefined && this.#throttle.isThrottled(this.addressOf(request)),
     });
-    if (!(token instanceof Promise)) return finish(token);
-    // A reload while the issuer was answering may have revoked any of this.
-    return token.then((found) =>
-      this.#settings === settings ? finish(found) : this.#identify(presented, admission, request),
-    );
+    const proof = withToken(local, token, presented, this.trust, this.context.clock());
+    return this.#admit(this.#keep(presented, proof), presented, admission);
   }
 
   #keep({ id }: RawCredentials, proof: VerifiedCredentials): Verified {
     const staleAt = Math.min(proof.expires, proof.token?.staleAt ?? proof.expires);
     const verified = { proof, staleAt, principals: new WeakMap() };
-    this.#current.verified.set(id, verified);
+    this.#verified.set(id, verified);
     return verified;
   }
 
   #admit({ proof, staleAt, principals }: Verified, presented: RawCredentials, admission: AuthRequirements): Principal {
     const { account, token, certificate, label } = proof;
     const { agent, requirements } = admission;
-    if (token) requireTrusted(token.issuer, this.#current.trust.issuersOf(agent));
+    if (token) requireTrusted(token.issuer, this.trust.issuersOf(agent));
     if (agent !== undefined && token?.agents?.has(agent) === false)
       throw badCredential('the token is for another agent');
     if (account.caller.external && !token && !certificate) {
@@ -198,7 +165,7 @@ export class Authenticator {
     };
     principals.set(admission, principal);
     const expires = token?.expires ?? Number.POSITIVE_INFINITY;
-    this.#origins.set(principal, { presented, admission, expires, confirmedUntil: staleAt, refusal: undefined });
+    origins.set(principal, { presented, admission, expires, confirmedUntil: staleAt });
     return principal;
   }
 
@@ -208,14 +175,6 @@ export class Authenticator {
     if (current.caller.id !== first.caller.id) return badCredential('the credential now belongs to another caller');
     const lost = [...first.scopes].filter((scope) => !current.scopes.has(scope));
     return lost.length > 0 ? lacksScopes(first.caller.id, lost, origin.admission) : undefined;
-  }
-
-  /** An open stream rides out an issuer's outage for as long as that issuer's keys would. */
-  #settle(origin: Origin, refusal: Refusal | undefined): void {
-    const now = this.context.clock();
-    const isOutage = refusal?.reason === 'issuer_unavailable';
-    const tolerated = isOutage && now < origin.confirmedUntil + this.#current.config.timeouts.jwksStale;
-    origin.refusal = tolerated ? undefined : refusal;
   }
 
   async #refuse(error: unknown, request: AuthRequest, admission: AuthRequirements): Promise<never> {

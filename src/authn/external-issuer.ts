@@ -1,12 +1,14 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { createLocalJWKSet, errors, type JSONWebKeySet, type JWTVerifyGetKey, jwtVerify } from 'jose';
+import { LRUCache } from 'lru-cache';
 import { type Clock, SECOND } from '../core/clock.ts';
 import type { JsonObject } from '../core/json.ts';
 import type { Log } from '../core/log.ts';
 import { messageOf, quote, Refusal } from '../core/refusal.ts';
-import { type AccessToken, readBinding, readScopes } from './access-token.ts';
+import { type AccessToken, readBinding, readScopes, tokenExpired } from './access-token.ts';
 import { CachedDocument } from './cached-document.ts';
-import { badCredential, CredentialExpired, requireUnexpired } from './credential.ts';
+import { badCredential, requireUnexpired } from './credential.ts';
+import { growingCache } from './growing-cache.ts';
 import { IssuerClient, IssuerResponseError } from './issuer-client.ts';
 import type { IssuerSettings } from './issuer-settings.ts';
 import { PROVIDERS } from './providers.ts';
@@ -22,6 +24,9 @@ const SLOW_LANE = { gapMs: 20, waiting: 100 };
 /** How long introspection is not tried after the issuer could not be reached. */
 const BACK_OFF_MS = SECOND;
 
+/** How long a token that failed introspection is refused without asking again. */
+const REFUSAL_CACHE_MS = 5 * SECOND;
+
 /** An issuer at which callers of an agent can get a token. */
 export interface PublishedIssuer {
   readonly name: string;
@@ -34,6 +39,9 @@ export interface IssuerContext {
   readonly log: Log;
 }
 
+/** The issuer could not be asked about a token. */
+export class IssuerUnavailable extends Refusal {}
+
 /** One configured issuer, with its metadata and keys kept fresh in the background. */
 export class ExternalIssuer {
   /** Nothing until its token endpoint is known. */
@@ -44,6 +52,10 @@ export class ExternalIssuer {
   readonly #metadata: CachedDocument<JsonObject>;
   readonly #keys: CachedDocument<JWTVerifyGetKey>;
   readonly #timer: NodeJS.Timeout;
+  /** These three are keyed by the token's hash. */
+  readonly #verified = growingCache<AccessToken>(50_000);
+  readonly #refused = new LRUCache<string, Refusal>({ max: 10_000, ttl: REFUSAL_CACHE_MS });
+  readonly #pending = new Map<string, Promise<AccessToken>>();
   #lane: Promise<unknown> = Promise.resolve();
   #waiting = 0;
   #failure: { readonly at: number; readonly refusal: Refusal } | undefined;
@@ -70,7 +82,41 @@ export class ExternalIssuer {
     this.#timer = setInterval(() => void this.#refresh(), Math.min(timeouts.jwksRefresh, SECOND)).unref();
   }
 
-  async verifyJwt(text: string): Promise<AccessToken> {
+  /** Concurrent calls with one token share one request to the issuer. */
+  async verify(text: string, hash: string, isJwt: boolean, isThrottled: () => boolean): Promise<AccessToken> {
+    const known = this.#verified.get(hash);
+    if (known) {
+      const now = this.context.clock();
+      requireUnexpired('the token', known.expires, now);
+      if (now < known.staleAt) return known;
+    }
+    const refused = this.#refused.get(hash);
+    if (refused) throw refused;
+
+    const result =
+      this.#pending.get(hash) ?? (isJwt ? this.#verifyJwt(text) : this.#introspect(text, !known && isThrottled()));
+    this.#pending.set(hash, result);
+    try {
+      const token = await result;
+      this.#verified.set(hash, token);
+      return token;
+    } catch (error) {
+      if (error instanceof Refusal && error.reason === 'bad_credential') {
+        this.#verified.delete(hash);
+        if (!isJwt) this.#refused.set(hash, error);
+      }
+      throw error;
+    } finally {
+      this.#pending.delete(hash);
+    }
+  }
+
+  close(): Promise<void> {
+    clearInterval(this.#timer);
+    return this.#client.close();
+  }
+
+  async #verifyJwt(text: string): Promise<AccessToken> {
     const { issuer, audience, provider, timeouts } = this.settings;
     const now = this.context.clock();
     const { payload, protectedHeader } = await jwtVerify(text, (header, jws) => this.#keyFor(header, jws), {
@@ -92,7 +138,7 @@ export class ExternalIssuer {
   }
 
   /** A flood of made-up tokens must not become a flood at the issuer, so `slowly` makes the call wait its turn. */
-  async introspect(text: string, slowly: boolean): Promise<AccessToken> {
+  async #introspect(text: string, slowly: boolean): Promise<AccessToken> {
     const { issuer, audience, timeouts } = this.settings;
     const claims = await (slowly ? this.#inTurn(() => this.#ask(text)) : this.#ask(text));
     if (claims.active !== true) throw badCredential('the token is unknown, expired or revoked');
@@ -111,11 +157,6 @@ export class ExternalIssuer {
     const token = this.#read(claims, now + timeouts.introspection);
     requireUnexpired('the token', token.expires, now);
     return { ...token, staleAt: Math.min(token.staleAt, token.expires - timeouts.clockSkew) };
-  }
-
-  close(): Promise<void> {
-    clearInterval(this.#timer);
-    return this.#client.close();
   }
 
   async #refresh(): Promise<void> {
@@ -216,8 +257,7 @@ export class ExternalIssuer {
   /** jose checks the signature first, so the claims in these errors are the issuer's. */
   #explain(error: unknown): Refusal {
     if (error instanceof Refusal) return error;
-    if (error instanceof errors.JWTExpired)
-      return new CredentialExpired('the token', Math.max(0, error.payload.exp ?? 0) * SECOND);
+    if (error instanceof errors.JWTExpired) return tokenExpired(error);
     if (!(error instanceof errors.JWTClaimValidationFailed)) {
       return badCredential("the token's signature cannot be verified", { detail: quote(messageOf(error)) });
     }
@@ -241,6 +281,6 @@ export class ExternalIssuer {
   #unavailable(problem: string, fix?: string): Refusal {
     const message = 'the token cannot be checked while its issuer is unavailable; retry in 5s';
     const detail = `issuer ${this.settings.name}: ${problem}`;
-    return new Refusal('issuer_unavailable', message, { detail, fix, retryAfterSeconds: 5 });
+    return new IssuerUnavailable('issuer_unavailable', message, { detail, fix, retryAfterSeconds: 5 });
   }
 }

@@ -1,7 +1,7 @@
 import type { SecurityRequirements } from '../a2a/card.ts';
-import type { Caller } from '../core/caller.ts';
+import { ANONYMOUS, type Caller } from '../core/caller.ts';
 import type { JsonObject } from '../core/json.ts';
-import type { Refusal } from '../core/refusal.ts';
+import { Refusal } from '../core/refusal.ts';
 
 /** A caller that has met an agent's requirements. The same credentials give the same object for a while. */
 export interface Principal {
@@ -15,3 +15,15 @@ export interface Principal {
   /** Why a skill's own requirements are not met, if they are not. */
   readonly unmet: (requirements: SecurityRequirements) => Refusal | undefined;
 }
+
+/** The caller of a public route. */
+export const ANONYMOUS_PRINCIPAL: Principal = {
+  caller: ANONYMOUS,
+  scopes: new Set(),
+  claims: {},
+  credential: 'none',
+  unmet: (requirements) =>
+    requirements.length === 0 || requirements.some((schemes) => schemes.length === 0)
+      ? undefined
+      : new Refusal('no_credential', 'a credential is needed'),
+};

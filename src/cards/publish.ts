@@ -59,13 +59,13 @@ export function cardFormatFor(userAgent: string | undefined): CardFormat {
 }
 
 /** Rewrites the agent's card, or an extended card from it, as callers of the gateway should see it. */
-export function publishCard(source: JsonObject, view: CardView): PublishedCard {
+export async function publishCard(source: JsonObject, view: CardView): Promise<PublishedCard> {
   const { config, key, format: shape = 'json' } = view;
   const rewritten = rewrite(source, view, shape);
   const unsigned = shape === 'proto-0.3' ? project(rewritten, AGENT_CARD['0.3']) : rewritten;
   // Signatures cover the 1.0 fields, so on a card that has only those of 0.3 they would vouch for no endpoint.
   const signer = shape === 'proto-0.3' ? undefined : key;
-  const signatures = signer && signCard(unsigned, signer, `${config.publicUrl}/.well-known/jwks.json`);
+  const signatures = signer && (await signCard(unsigned, signer, `${config.publicUrl}/.well-known/jwks.json`));
   const json = signatures ? { ...unsigned, signatures } : unsigned;
   // ECDSA signs differently each time, so replicas can agree on a tag only if it leaves the signature out.
   const tag = hash('sha256', JSON.stringify([unsigned, signer?.kid]), 'base64url').slice(0, 27);

@@ -1,6 +1,6 @@
-import { constants, type KeyObject, sign } from 'node:crypto';
+import type { KeyObject } from 'node:crypto';
 import canonicalize from 'canonicalize';
-import { flattenedVerify } from 'jose';
+import { base64url, FlattenedSign, flattenedVerify } from 'jose';
 import { isObject, type JsonObject } from '../core/json.ts';
 import { listOf, textField, without } from './fields.ts';
 import { AGENT_CARD, project } from './messages.ts';
@@ -15,15 +15,18 @@ export interface CardSigningKey {
 const MAX_SIGNATURES = 8;
 
 /** The `signatures` of a card. A verifier needs only one to hold, so each SDK's reading of the card gets its own. */
-export function signCard(card: JsonObject, { kid, alg, privateKey }: CardSigningKey, jwksUrl: string): JsonObject[] {
-  const header = base64url(JSON.stringify({ alg, typ: 'JOSE', kid, jku: jwksUrl }));
-  const hash = alg.startsWith('Ed') ? null : `sha${alg.slice(2)}`;
-  const pss = { padding: constants.RSA_PKCS1_PSS_PADDING, saltLength: constants.RSA_PSS_SALTLEN_DIGEST };
-  const key = { key: privateKey, dsaEncoding: 'ieee-p1363', ...(alg.startsWith('PS') && pss) } as const;
-  return [...new Set(sdkPayloads(card))].map((payload) => ({
-    protected: header,
-    signature: sign(hash, Buffer.from(`${header}.${base64url(payload)}`), key).toString('base64url'),
-  }));
+export function signCard(
+  card: JsonObject,
+  { kid, alg, privateKey }: CardSigningKey,
+  jku: string,
+): Promise<JsonObject[]> {
+  return Promise.all(
+    [...new Set(sdkPayloads(card))].map(async (payload) => {
+      const unsigned = new FlattenedSign(Buffer.from(payload)).setProtectedHeader({ alg, typ: 'JOSE', kid, jku });
+      const jws = await unsigned.sign(privateKey);
+      return { protected: jws.protected, signature: jws.signature };
+    }),
+  );
 }
 
 export async function verifyCard(card: JsonObject, key: KeyObject): Promise<void> {
@@ -39,7 +42,7 @@ export async function isCardSignedBy(card: JsonObject, key: KeyObject): Promise<
   const payloads = new Set([...sdkPayloads(card), canonical(whole), canonical(prune(whole))]);
   const attempts = signatures.flatMap((entry) => {
     const jws = { protected: textField(entry, 'protected') ?? '', signature: textField(entry, 'signature') ?? '' };
-    return [...payloads].map((payload) => flattenedVerify({ ...jws, payload: base64url(payload) }, key));
+    return [...payloads].map((payload) => flattenedVerify({ ...jws, payload: base64url.encode(payload) }, key));
   });
   return (await Promise.allSettled(attempts)).some(({ status }) => status === 'fulfilled');
 }
@@ -72,8 +75,4 @@ function prune(value: unknown): unknown {
 
 function canonical(value: unknown): string {
   return canonicalize(value) ?? '{}';
-}
-
-function base64url(text: string): string {
-  return Buffer.from(text).toString('base64url');
 }

@@ -19,9 +19,7 @@ export interface Services {
   readonly log: Log;
   readonly store: Store;
   readonly keys: SigningKeys;
-  readonly issuer: BuiltinIssuer;
   readonly identities: IdentityTokens;
-  readonly authenticator: Authenticator;
   readonly quotas: Quotas;
   readonly webhooks: Webhooks;
   readonly cursors: Cursors;
@@ -32,6 +30,9 @@ export interface Services {
 
 /** What a call works with. */
 export interface Context extends Services {
+  readonly issuer: BuiltinIssuer;
+  readonly authenticator: Authenticator;
+  readonly currentAuthenticator: () => Authenticator;
   /** As it was when the call arrived. */
   readonly snapshot: Snapshot;
   /** As it is now, for a stream that may outlive many. */

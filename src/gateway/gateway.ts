@@ -1,7 +1,9 @@
 import { setTimeout as delay } from 'node:timers/promises';
+import { Authenticator } from '../authn/authenticator.ts';
 import { formatProblem, Problems } from '../config/problems.ts';
 import { SECOND } from '../core/clock.ts';
 import { asRefusal, REASONS } from '../core/refusal.ts';
+import { BuiltinIssuer } from '../issuer/issuer.ts';
 import { checkAgainstCard } from '../policy/compile.ts';
 import { AgentConnection } from './agent/connection.ts';
 import type { AgentUpstreams, CompiledConfig } from './compile.ts';
@@ -22,6 +24,7 @@ export class Gateway {
   readonly traffic = new InFlightRequests();
   readonly links = new Map<string, AgentConnection>();
   #compiled: CompiledConfig | undefined;
+  #auth: Pick<Context, 'issuer' | 'authenticator'> | undefined;
   #context: Context | undefined;
 
   constructor(readonly services: Services) {}
@@ -33,9 +36,11 @@ export class Gateway {
   /** Puts a config in force at once. Resolves when new agents' cards are in, or have had their time. */
   apply(compiled: CompiledConfig): Promise<unknown> {
     const { config, trust, limits, upstreams } = compiled;
-    const { authenticator, issuer, quotas, webhooks, log } = this.services;
-    authenticator.configure(config, trust);
-    issuer.configure(config, trust);
+    const { keys, clock, quotas, webhooks, log } = this.services;
+    const issuer = new BuiltinIssuer(config, trust, keys, clock);
+    const { verifyOwnToken } = issuer;
+    const authenticator = new Authenticator(config, trust, { clock, log, verifyOwnToken }, this.#auth?.authenticator);
+    this.#auth = { issuer, authenticator };
     quotas.configure(config, limits);
     webhooks.configure(config);
     for (const warning of compiled.warnings) log.warn({}, formatProblem(warning));
@@ -74,6 +79,7 @@ export class Gateway {
   async close(): Promise<void> {
     this.traffic.close();
     await Promise.all([...this.links.values()].map((link) => link.close()));
+    await this.#auth?.authenticator.close();
   }
 
   get #current(): Context {
@@ -111,10 +117,16 @@ export class Gateway {
   }
 
   #rebuild(): void {
-    if (!this.#compiled) return;
+    if (!this.#compiled || !this.#auth) return;
     const previous = this.#context?.snapshot;
     const snapshot = buildSnapshot(this.#compiled, this.links, this.services, previous);
-    this.#context = { ...this.services, snapshot, current: () => this.snapshot };
+    this.#context = {
+      ...this.services,
+      ...this.#auth,
+      snapshot,
+      currentAuthenticator: () => this.#current.authenticator,
+      current: () => this.snapshot,
+    };
 
     const problems = new Problems();
     for (const [name, agent] of snapshot.agents) {

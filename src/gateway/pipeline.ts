@@ -42,7 +42,7 @@ export async function callAgent(
   const skill = authorizeCall(passage, call, holding);
   const urlRecords = mayHoldUrls(agent, call) ? await checkUrls(passage, call, holding, skill) : undefined;
   addDispatchKey(holding.edits, agent, call, skill);
-  addIdentity(headers, visitor.principal, agent, skill, context);
+  await addIdentity(headers, visitor.principal, agent, skill, context);
 
   // 5. Reserve.
   const reserved = reserve(passage, costOf(call, holding, skill));

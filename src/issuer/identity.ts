@@ -1,6 +1,5 @@
 import type { Principal } from '../authn/principal.ts';
 import { type Clock, MINUTE, SECOND } from '../core/clock.ts';
-import { signJwt } from './jwt.ts';
 import type { SigningKeys } from './keys.ts';
 
 /** Not `at+jwt`, so that an agent cannot turn what it receives into a credential. */
@@ -26,7 +25,7 @@ export class IdentityTokens {
     private readonly clock: Clock,
   ) {}
 
-  tokenFor(publicUrl: string, principal: Principal, agent: string, skill: string | undefined): string {
+  async tokenFor(publicUrl: string, principal: Principal, agent: string, skill: string | undefined): Promise<string> {
     const now = this.clock();
     const bySkill = this.#signed.get(principal) ?? new Map<string | undefined, Signed>();
     const known = bySkill.get(skill);
@@ -35,7 +34,7 @@ export class IdentityTokens {
     }
 
     const iat = Math.floor(now / SECOND);
-    const token = signJwt(this.keys.current(), IDENTITY_TYPE, {
+    const token = await this.keys.sign(IDENTITY_TYPE, {
       iss: publicUrl,
       aud: agent,
       sub: principal.caller.id,

@@ -1,5 +1,6 @@
-import { randomUUID } from 'node:crypto';
-import { type AccessToken, readBinding, readScopes } from '../authn/access-token.ts';
+import { type KeyObject, randomUUID } from 'node:crypto';
+import { errors, type JWSHeaderParameters, jwtVerify } from 'jose';
+import { type AccessToken, readBinding, readScopes, tokenExpired } from '../authn/access-token.ts';
 import type { Authenticator } from '../authn/authenticator.ts';
 import { type Account, badCredential, secretId, sha256 } from '../authn/credential.ts';
 import type { AuthRequest } from '../authn/raw-credentials.ts';
@@ -7,7 +8,6 @@ import type { Trust } from '../authn/trust.ts';
 import { BUILTIN_ISSUER, type Config } from '../config/config.ts';
 import { type Clock, SECOND } from '../core/clock.ts';
 import { quote, REASONS, Refusal } from '../core/refusal.ts';
-import { signJwt, verifyJwt } from './jwt.ts';
 import type { SigningKeys } from './keys.ts';
 import { OAuthError, parseTokenRequest, type TokenRequest } from './token-request.ts';
 
@@ -36,24 +36,31 @@ const NO_STORE = { 'cache-control': 'no-store', pragma: 'no-cache' };
 
 /** The built-in OAuth2 issuer: client_credentials only, with RFC 9068 tokens. */
 export class BuiltinIssuer {
-  #settings: { readonly config: Config; readonly trust: Trust } | undefined;
-
   constructor(
+    private readonly config: Config,
+    private readonly trust: Trust,
     private readonly keys: SigningKeys,
-    private readonly context: { readonly clock: Clock },
+    private readonly clock: Clock,
   ) {}
 
-  configure(config: Config, trust: Trust): void {
-    this.#settings = { config, trust };
-  }
-
-  /** Checks the signature, type and audience. Expiry, binding and revocation are checked with any other token's. */
-  readonly verifyOwnToken = (text: string): AccessToken => {
-    const { publicUrl } = this.#current.config;
-    const claims = verifyJwt(this.keys, ACCESS_TOKEN_TYPE, text);
-    if (claims?.iss !== publicUrl || !claims.sub || !claims.exp) {
-      throw badCredential('the token is not an access token signed by this gateway');
-    }
+  /** Checks the signature, type, issuer and expiry. The authenticator checks binding and revocation. */
+  readonly verifyOwnToken = async (text: string): Promise<AccessToken> => {
+    const { publicUrl } = this.config;
+    const notOurs = (): Refusal => badCredential('the token is not an access token signed by this gateway');
+    const keyFor = ({ kid = '' }: JWSHeaderParameters): KeyObject => {
+      const key = this.keys.publicKey(kid);
+      if (!key) throw notOurs();
+      return key;
+    };
+    const { payload: claims } = await jwtVerify(text, keyFor, {
+      algorithms: ['ES256'],
+      typ: ACCESS_TOKEN_TYPE,
+      issuer: publicUrl,
+      currentDate: new Date(this.clock()),
+    }).catch((error: unknown) => {
+      throw error instanceof errors.JWTExpired ? tokenExpired(error) : notOurs();
+    });
+    if (!claims.sub || !claims.exp) throw notOurs();
     const audiences = [claims.aud ?? []].flat();
     const expires = claims.exp * SECOND;
     return {
@@ -73,7 +80,7 @@ export class BuiltinIssuer {
   async token(request: AuthRequest, body: Buffer, checks: ClientChecks): Promise<TokenReply> {
     try {
       const asked = parseTokenRequest(request, body);
-      return this.#grant(this.#authenticate(asked, checks.certificateOf(request)), asked);
+      return await this.#grant(this.#authenticate(asked, checks.certificateOf(request)), asked);
     } catch (error) {
       if (error instanceof OAuthError) return failure(400, error.code, error.message);
       if (error instanceof Refusal) return refused(await checks.countFailure(request, error));
@@ -86,7 +93,7 @@ export class BuiltinIssuer {
    * it after the well-known name and OpenID clients before it, and a balancer may have removed it.
    */
   wellKnown(path: string): object | undefined {
-    const { publicUrl } = this.#current.config;
+    const { publicUrl } = this.config;
     const base = new URL(publicUrl).pathname.replace(/\/$/, '');
     const [, before, name, after = ''] = /^(.*?)\/\.well-known\/([\w.-]+)(\/.*)?$/.exec(path) ?? [];
     if (before !== '' && before !== base) return undefined;
@@ -103,14 +110,9 @@ export class BuiltinIssuer {
     return resource === undefined ? undefined : { ...this.#resourceMetadata(this.#agentAt(resource)), resource };
   }
 
-  get #current(): { readonly config: Config; readonly trust: Trust } {
-    if (!this.#settings) throw new Error('the issuer has not been configured');
-    return this.#settings;
-  }
-
   /** RFC 8414. */
   #metadata(): object {
-    const { publicUrl } = this.#current.config;
+    const { publicUrl } = this.config;
     return {
       issuer: publicUrl,
       token_endpoint: `${publicUrl}/oauth/token`,
@@ -124,7 +126,7 @@ export class BuiltinIssuer {
 
   /** RFC 9728, for an agent or for the gateway's own pages. */
   #resourceMetadata(agent: string | undefined): object {
-    const { config, trust } = this.#current;
+    const { config, trust } = this;
     return {
       resource: agent === undefined ? config.publicUrl : `${config.publicUrl}/agents/${agent}`,
       authorization_servers: [...trust.issuersOf(agent)].map(
@@ -141,33 +143,36 @@ export class BuiltinIssuer {
     const found =
       id === undefined
         ? certificate && { account: certificate.account, expires: Number.POSITIVE_INFINITY }
-        : this.#current.trust.secrets.get(id);
+        : this.trust.secrets.get(id);
     const refuse = (detail: string): Refusal => badCredential('client authentication failed', { detail });
 
     if (!found) throw refuse(id === undefined ? 'neither a secret nor a certificate was sent' : 'unknown secret');
     const owner = found.account.caller.id;
     if (clientId !== owner) throw refuse(`the credential is that of ${owner}, which must be the client_id`);
-    if (this.context.clock() >= found.expires) throw refuse(`this secret of ${owner} has expired`);
+    if (this.clock() >= found.expires) throw refuse(`this secret of ${owner} has expired`);
     if (certificate && certificate.account.caller.id !== owner) {
       throw refuse(`the secret is that of ${owner}, the certificate that of ${certificate.account.caller.id}`);
     }
     return { ...found, secret: id, fingerprint: certificate?.fingerprint };
   }
 
-  #grant({ account, secret, fingerprint, expires }: Client, { scopes, resources }: TokenRequest): TokenReply {
-    const { publicUrl, oauth } = this.#current.config;
+  async #grant(
+    { account, secret, fingerprint, expires }: Client,
+    { scopes, resources }: TokenRequest,
+  ): Promise<TokenReply> {
+    const { publicUrl, oauth } = this.config;
     const { id } = account.caller;
     const excess = scopes?.find((scope) => !account.scopes.has(scope));
     if (excess !== undefined) throw new OAuthError('invalid_scope', `${id} may not have the scope ${quote(excess)}`);
     const stray = resources.find((url) => url.replace(/\/$/, '') !== publicUrl && this.#agentAt(url) === undefined);
     if (stray !== undefined) throw new OAuthError('invalid_target', `${quote(stray)} is not an agent of this gateway`);
 
-    const now = this.context.clock();
+    const now = this.clock();
     const iat = Math.floor(now / SECOND);
     const lifetime = Math.ceil(Math.min(oauth.tokenLifetime, this.keys.retentionMs, expires - now) / SECOND);
     const scope = [...new Set(scopes ?? account.scopes)].join(' ') || undefined;
     const audiences = [...new Set(resources.map((url) => url.replace(/\/$/, '')))];
-    const token = signJwt(this.keys.current(), ACCESS_TOKEN_TYPE, {
+    const token = await this.keys.sign(ACCESS_TOKEN_TYPE, {
       iss: publicUrl,
       aud: audiences.length > 1 ? audiences : (audiences[0] ?? publicUrl),
       sub: id,
@@ -184,7 +189,7 @@ export class BuiltinIssuer {
   }
 
   #agentAt(url: string): string | undefined {
-    const { publicUrl, agents } = this.#current.config;
+    const { publicUrl, agents } = this.config;
     const prefix = `${publicUrl}/agents/`;
     const name = url.slice(prefix.length).replace(/\/$/, '');
     return url.startsWith(prefix) && Object.hasOwn(agents, name) ? name : undefined;

@@ -1,5 +1,5 @@
 import { createPrivateKey, createPublicKey, generateKeyPairSync, hash, type KeyObject } from 'node:crypto';
-import type { JWK } from 'jose';
+import { type JWK, type JWTPayload, SignJWT } from 'jose';
 import { type Clock, HOUR, MINUTE } from '../core/clock.ts';
 import type { Log } from '../core/log.ts';
 import { asRefusal } from '../core/refusal.ts';
@@ -71,6 +71,11 @@ export class SigningKeys {
 
   publicKey(kid: string): KeyObject | undefined {
     return this.#generations.find((generation) => generation.kid === kid)?.publicKey;
+  }
+
+  sign(typ: string, claims: JWTPayload): Promise<string> {
+    const { kid, alg, privateKey } = this.current();
+    return new SignJWT(claims).setProtectedHeader({ alg, typ, kid }).sign(privateKey);
   }
 
   jwks(): { keys: JWK[] } {

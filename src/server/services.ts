@@ -1,9 +1,7 @@
-import { Authenticator } from '../authn/authenticator.ts';
 import type { Config } from '../config/config.ts';
 import type { Log } from '../core/log.ts';
 import type { Services } from '../gateway/context.ts';
 import { IdentityTokens } from '../issuer/identity.ts';
-import { BuiltinIssuer } from '../issuer/issuer.ts';
 import { SigningKeys } from '../issuer/keys.ts';
 import { Quotas } from '../quota/quotas.ts';
 import { openStore } from '../store/open.ts';
@@ -20,7 +18,6 @@ export async function openServices(config: Config, log: Log): Promise<Services> 
   const tracing = await startTracing(process.env, log);
   const store = await openStore(config, { log, clock, observe: (...seen) => metrics.store(...seen) });
   const keys = await SigningKeys.open(store, { clock, log, rotationMs: config.oauth.keyRotation });
-  const issuer = new BuiltinIssuer(keys, { clock });
   return {
     clock,
     log,
@@ -29,26 +26,16 @@ export async function openServices(config: Config, log: Log): Promise<Services> 
     tracing,
     store,
     keys,
-    issuer,
     identities: new IdentityTokens(keys, clock),
-    authenticator: new Authenticator({ clock, log, verifyOwnToken: issuer.verifyOwnToken }),
     quotas: new Quotas(store, { clock, log }),
     webhooks: new Webhooks(store, { log, clock, count: (outcome) => metrics.webhook(outcome) }),
     cursors: new Cursors(store),
   };
 }
 
-export async function closeServices({
-  keys,
-  quotas,
-  store,
-  authenticator,
-  webhooks,
-  tracing,
-  audit,
-}: Services): Promise<void> {
+export async function closeServices({ keys, quotas, store, webhooks, tracing, audit }: Services): Promise<void> {
   keys.close();
   // Quotas flush their usage into the store.
   const stored = quotas.close().then(() => store.close());
-  await Promise.allSettled([stored, authenticator.close(), webhooks.close(), tracing?.close(), audit.close()]);
+  await Promise.allSettled([stored, webhooks.close(), tracing?.close(), audit.close()]);
 }

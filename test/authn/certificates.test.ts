@@ -168,7 +168,8 @@ describe('a revocation list', () => {
 
     const lists = (await acme.crl([bad.issued])) + (await good.crl([clients[0]]));
     await gateway.reload(listed, { ...files, 'acme.pem': acme.pem + good.pem + bad.pem, 'acme.crl': lists });
-    expect(streams.map((stream) => gateway.authenticator.recheck(stream)?.message)).toEqual([
+    const refusals = await Promise.all(streams.map(gateway.recheck));
+    expect(refusals.map((refusal) => refusal?.message)).toEqual([
       expect.stringMatching(/it has been revoked/),
       expect.stringMatching(/a CA above it has been revoked/),
       undefined,

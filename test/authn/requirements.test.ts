@@ -49,7 +49,7 @@ describe('API keys', () => {
     });
     const stream = await gateway.admit({ headers: key('old') });
     gateway.advance(8 * DAY);
-    expect(gateway.authenticator.recheck(stream)?.message).toMatch(/API key expired/);
+    expect((await gateway.recheck(stream))?.message).toMatch(/API key expired/);
     expect(await gateway.outcome({ headers: key('old') })).toBe('bad_credential');
     expect(await gateway.outcome({ headers: key('new') })).toBe('a/b');
   });
@@ -57,9 +57,9 @@ describe('API keys', () => {
   test('give the same principal at once on every call', async () => {
     const { authenticator, admission } = await rig({ orgs });
     const [request, sales] = [requestOf({ headers: key('ledger-key') }), admission()];
-    const first = authenticator.authenticate(request, sales);
+    const first = await authenticator.authenticate(request, sales);
     expect(first).toMatchObject({ credential: 'key', scopes: new Set(['sales.read']) });
-    expect(authenticator.authenticate(request, sales)).toBe(first);
+    expect(await authenticator.authenticate(request, sales)).toBe(first);
   });
 });
 
@@ -187,14 +187,14 @@ describe('an open stream', () => {
     const gateway = await rig({ orgs });
     const stream = await gateway.admit({ headers: key('ledger-key') });
     await gateway.reload({ orgs: { finance: { callers: { ledger: entry } } } });
-    expect(gateway.authenticator.recheck(stream)?.reason).toBe(reason);
+    expect((await gateway.recheck(stream))?.reason).toBe(reason);
   });
 
   test('ends when its key passes to another caller', async () => {
     const gateway = await rig({ orgs });
     const stream = await gateway.admit({ headers: key('ledger-key') });
     await gateway.reload({ orgs: { finance: { callers: { other: ledger } } } });
-    expect(gateway.authenticator.recheck(stream)?.reason).toBe('bad_credential');
+    expect((await gateway.recheck(stream))?.reason).toBe('bad_credential');
   });
 });
 

@@ -7,6 +7,7 @@ import type { SchemeRequirement, SecurityRequirements } from '../../src/a2a/card
 import { compileAuthRequirements } from '../../src/authn/auth-requirements.ts';
 import { Authenticator } from '../../src/authn/authenticator.ts';
 import { capturePeer, type Peer } from '../../src/authn/peer.ts';
+import type { Principal } from '../../src/authn/principal.ts';
 import { compileTrust } from '../../src/authn/trust.ts';
 import { DAY } from '../../src/core/clock.ts';
 import type { Refusal } from '../../src/core/refusal.ts';
@@ -72,18 +73,19 @@ export async function rig(settings: object, files: Record<string, unknown> = {},
   let offset = 0;
   const clock = () => Date.now() + offset;
   const keys = await SigningKeys.open(records, { clock, log: quiet, rotationMs: 30 * DAY });
-  const issuer = new BuiltinIssuer(keys, { clock });
-  const authenticator = new Authenticator({ clock, log: quiet, verifyOwnToken: issuer.verifyOwnToken });
+  let issuer: BuiltinIssuer;
+  let authenticator: Authenticator;
   onTestFinished(async () => {
     keys.close();
-    await authenticator.close();
+    await authenticator?.close();
   });
 
   async function load(next: object, nextFiles = files) {
     const { config, problems, trust } = await compile(next, nextFiles);
     problems.throwIfAny();
-    issuer.configure(config, trust);
-    authenticator.configure(config, trust);
+    issuer = new BuiltinIssuer(config, trust, keys, clock);
+    const { verifyOwnToken } = issuer;
+    authenticator = new Authenticator(config, trust, { clock, log: quiet, verifyOwnToken }, authenticator);
     await authenticator.ready();
     return config;
   }
@@ -92,13 +94,23 @@ export async function rig(settings: object, files: Record<string, unknown> = {},
   const admit = async (sent: Sent) => authenticator.authenticate(requestOf(sent), admission(sent));
 
   return {
-    authenticator,
-    issuer,
+    get authenticator() {
+      return authenticator;
+    },
+    get issuer() {
+      return issuer;
+    },
     keys,
     clock,
     admission,
     admit,
     reload: load,
+    /** The refusal that would end this principal's stream, if any. */
+    recheck: (principal: Principal) =>
+      authenticator.recheck(principal).then(
+        () => undefined,
+        (refusal: Refusal) => refusal,
+      ),
     advance: (ms: number) => void (offset += ms),
     /** The caller's id, or the reason for refusing. */
     outcome: (sent: Sent) =>

@@ -1,5 +1,5 @@
 import { exportJWK, generateKeyPair, SignJWT, UnsecuredJWT } from 'jose';
-import { afterAll, afterEach, describe, expect, test, vi } from 'vitest';
+import { afterAll, afterEach, describe, expect, test } from 'vitest';
 import { HOUR, MINUTE, SECOND } from '../../src/core/clock.ts';
 import { AUDIENCE, startIdp } from '../support/idp.ts';
 import { selfSigned } from '../support/pki.ts';
@@ -37,7 +37,7 @@ describe.each(['jwt', 'opaque'] as const)('a token (%s)', (format) => {
       credential: 'token:corp',
       claims: { iss: idp.url },
     });
-    expect(authenticator.authenticate(request, sales)).toBe(principal);
+    expect(await authenticator.authenticate(request, sales)).toBe(principal);
   });
 
   test('gains nothing from a warm cache', async () => {
@@ -77,7 +77,7 @@ describe.each(['jwt', 'opaque'] as const)('a token (%s)', (format) => {
       ...settings(),
       orgs: { acme: { callers: { rest: { tokens: { issuer: 'corp', subject: 'x' } } } } },
     });
-    expect(gateway.authenticator.recheck(stream)?.reason).toBe('bad_credential');
+    expect((await gateway.recheck(stream))?.reason).toBe('bad_credential');
     await gateway.reload(settings({ audience: 'https://new.example' }));
     expect(await gateway.outcome({ headers })).toBe('bad_credential');
   });
@@ -255,13 +255,12 @@ describe('introspection', () => {
     await idp.revoke(token);
     idp.setDown(true);
     gateway.advance(MINUTE);
-    gateway.authenticator.recheck(stream);
     expect(await gateway.outcome({ headers: bearing(token) })).toBe('issuer_unavailable');
-    expect(gateway.authenticator.recheck(stream)).toBeUndefined();
+    expect(await gateway.recheck(stream)).toBeUndefined();
 
     idp.setDown(false);
     gateway.advance(MINUTE);
-    await vi.waitFor(() => expect(gateway.authenticator.recheck(stream)?.reason).toBe('bad_credential'));
+    expect((await gateway.recheck(stream))?.reason).toBe('bad_credential');
   });
 
   test('by two issuers needs prefixes that tell their tokens apart', async () => {
@@ -276,9 +275,9 @@ describe('introspection', () => {
 
 test('cards are offered the issuers that each agent trusts', async () => {
   const { authenticator } = await rig(settings());
-  expect(authenticator.issuerOffers('sales').map(({ name, tokenUrl }) => [name, tokenUrl])).toEqual([
+  expect(authenticator.publishedIssuers('sales').map(({ name, tokenUrl }) => [name, tokenUrl])).toEqual([
     ['builtin', 'https://gateway.example/oauth/token'],
     ['corp', `${idp.url}/token`],
   ]);
-  expect(authenticator.issuerOffers('hr')).toMatchObject([{ name: 'other' }]);
+  expect(authenticator.publishedIssuers('hr')).toMatchObject([{ name: 'other' }]);
 });

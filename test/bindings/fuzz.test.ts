@@ -121,7 +121,7 @@ it('reads or refuses any path and query', () => {
   expect(fuzz(inputs, read)).toEqual(BOTH);
 });
 
-it('publishes a card with any value in any place, or names its fault', () => {
+it('publishes a card with any value in any place, or names its fault', async () => {
   const context = setUp({
     agent: { grpc: { listen: '127.0.0.1:8444' }, routes: [{ path: '/files/*', public: true }] },
   });
@@ -140,7 +140,7 @@ it('publishes a card with any value in any place, or names its fault', () => {
     securityRequirements: [{ schemes: { oauth: { list: ['read'] } } }],
     skills: [{ id: 'price', tags: ['sales'], examples: [url], security: [{ key: [] }] }],
   };
-  const outcomes = fc.sample(mutated(card), { seed: 8, numRuns: 800 }).map((json) => {
+  const outcomes = fc.sample(mutated(card), { seed: 8, numRuns: 800 }).map(async (json) => {
     const source = JSON.parse(json);
     let parsed;
     try {
@@ -148,7 +148,7 @@ it('publishes a card with any value in any place, or names its fault', () => {
     } catch (error) {
       return (error as Error).constructor === Error ? 'refused' : `${String(error)} for ${json}`;
     }
-    return publishCard(source, { ...view, card: parsed }).body.includes(url) ? json : 'read';
+    return (await publishCard(source, { ...view, card: parsed })).body.includes(url) ? json : 'read';
   });
-  expect(new Set(outcomes)).toEqual(BOTH);
+  expect(new Set(await Promise.all(outcomes))).toEqual(BOTH);
 });

@@ -77,7 +77,7 @@ it.each([
   const property = fc.asyncProperty(security, async (asked) => {
     const source = cardWith({ securitySchemes, security: asked });
     const { requirements } = parseCard(source, setUp(setup));
-    const { json } = publish(source, setup, { issuers: authenticator.issuerOffers('sales') });
+    const { json } = await publish(source, setup, { issuers: authenticator.publishedIssuers('sales') });
     const isOpen = requirements.some((demands) => demands.length === 0);
     for (const hand of hands) {
       const isKeyAlone = hand.bearer !== 'token' && !hand.certificate;

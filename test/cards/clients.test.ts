@@ -25,7 +25,7 @@ async function serveCard(card = source) {
   const { url } = await listen(async (request, response) => {
     const format = request.url?.endsWith('/v1/card') ? 'proto-0.3' : 'json';
     const view = { issuers: [BUILTIN], legacy: request.url?.endsWith('/agent.json') ?? false, format } as const;
-    const { json } = publish(card, { gateway: { publicUrl: url } }, view);
+    const { json } = await publish(card, { gateway: { publicUrl: url } }, view);
     response.setHeader('content-type', 'application/json');
     if (request.method === 'GET') return void response.end(JSON.stringify(json));
     const { id, method } = JSON.parse(Buffer.concat(await request.toArray()).toString());
@@ -93,7 +93,7 @@ describe("the gateway's signature", () => {
     vi.spyOn(console, 'debug').mockReturnValue();
     const retrieve = vi.fn(async () => pair.publicKey);
     const verify = verifyAgentCardSignature(retrieve);
-    const { json } = signed(alg, pair);
+    const { json } = await signed(alg, pair);
     await verify(json);
     await verify(AgentCard.toJSON(AgentCard.fromJSON(json)) as AgentCard);
     expect(retrieve).toHaveBeenCalledWith('k1', 'https://gw.example/.well-known/jwks.json');
@@ -101,9 +101,9 @@ describe("the gateway's signature", () => {
     await expect(verify(json)).rejects.toThrow('No valid signatures');
   });
 
-  it("takes the place of the agent's, and leaves the ETag the same on every replica", () => {
-    expect(publish(source).json).not.toHaveProperty('signatures');
-    expect(signed('ES256', ec).text).not.toContain('the-agents-own');
-    expect(signed('ES256', ec).etag).toBe(signed('ES256', ec).etag);
+  it("takes the place of the agent's, and leaves the ETag the same on every replica", async () => {
+    expect((await publish(source)).json).not.toHaveProperty('signatures');
+    expect((await signed('ES256', ec)).text).not.toContain('the-agents-own');
+    expect((await signed('ES256', ec)).etag).toBe((await signed('ES256', ec)).etag);
   });
 });

@@ -47,11 +47,11 @@ export function setUp({ agent, gateway, policy, files }: Setup = {}) {
   return { ...configFrom(settings, policy, files), agent: 'sales' };
 }
 
-export function publish(source: Record<string, unknown>, setup: Setup = {}, view: Partial<CardView> = {}) {
+export async function publish(source: Record<string, unknown>, setup: Setup = {}, view: Partial<CardView> = {}) {
   const context = setUp(setup);
   const card = view.card ?? parseCard(source, context);
   const defaults = { issuers: [], skills: undefined, viaHost: false, legacy: false, key: undefined };
-  const { body, etag } = publishCard(source, { ...context, ...defaults, card, ...view });
+  const { body, etag } = await publishCard(source, { ...context, ...defaults, card, ...view });
   return { json: JSON.parse(body.toString()), text: body.toString(), etag };
 }
 

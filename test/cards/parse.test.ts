@@ -123,7 +123,7 @@ describe('untidy cards', () => {
     expect(() => parse(card)).toThrow(cause);
   });
 
-  it('publishes whatever it reads, with any value in any field', () => {
+  it('publishes whatever it reads, with any value in any field', async () => {
     const context = setUp();
     const names = [
       'url',
@@ -136,17 +136,17 @@ describe('untidy cards', () => {
       'skills',
     ];
     const view = { ...context, issuers: [], skills: undefined, viaHost: false, legacy: false, key: undefined };
-    const outcome = (source: Record<string, unknown>) => {
+    const outcome = async (source: Record<string, unknown>) => {
       try {
-        return publishCard(source, { ...view, card: parseCard(source, context) }).json.name;
+        return (await publishCard(source, { ...view, card: parseCard(source, context) })).json.name;
       } catch (error) {
         return (error as Error).name;
       }
     };
-    const property = fc.property(fc.constantFrom(...names), fc.jsonValue(), (name, value) => {
-      expect(['Sales', 'Error']).toContain(outcome(cardWith({ [name]: value })));
+    const property = fc.asyncProperty(fc.constantFrom(...names), fc.jsonValue(), async (name, value) => {
+      expect(['Sales', 'Error']).toContain(await outcome(cardWith({ [name]: value })));
     });
-    fc.assert(property, { seed: 1, numRuns: 500 });
+    await fc.assert(property, { seed: 1, numRuns: 500 });
   });
 });
 

@@ -31,17 +31,17 @@ const source = secured([{ oauth: ['read'], key: [] }, { token: [] }, { cert: [] 
 });
 const setup = { gateway: { tls: { cert: 'cert.pem', key: 'key.pem' } } };
 
-it('writes and reads a 1.0 card as the SDK does', () => {
+it('writes and reads a 1.0 card as the SDK does', async () => {
   const { responseSerialize, responseDeserialize } = A2AService.getExtendedAgentCard;
-  const { json } = publish(source, setup, { issuers: [BUILTIN] });
+  const { json } = await publish(source, setup, { issuers: [BUILTIN] });
   const received = responseDeserialize(Buffer.from(encodeCard(json, '1.0')));
   expect(received).toEqual(AgentCard.fromJSON(json));
   expect(decodeCard(responseSerialize(received), '1.0')).toEqual(AgentCard.toJSON(received));
 });
 
-it('writes and reads a 0.3 card as the SDK does', () => {
+it('writes and reads a 0.3 card as the SDK does', async () => {
   const { responseSerialize, responseDeserialize } = A2AService03.getAgentCard;
-  const { json } = publish(source, setup, { issuers: [BUILTIN], format: 'proto-0.3' });
+  const { json } = await publish(source, setup, { issuers: [BUILTIN], format: 'proto-0.3' });
   const received = responseDeserialize(Buffer.from(encodeCard(json, '0.3')));
   expect(received).toMatchObject({
     url: `${PUBLIC}/`,

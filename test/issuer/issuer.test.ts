@@ -168,7 +168,7 @@ describe('an issued token', () => {
     const stream = await gateway.admit({ headers });
     await gateway.reload(settings({ ...nightly, scopes: ['read', 'admin'] }));
     expect((await gateway.admit({ headers })).scopes).toEqual(new Set(['read']));
-    expect(gateway.authenticator.recheck(stream)?.reason).toBe('missing_scope');
+    expect((await gateway.recheck(stream))?.reason).toBe('missing_scope');
     await gateway.reload(settings({ ...nightly, secrets: [hashed('rotated')] }));
     expect((await gateway.refusal({ headers })).message).toMatch(/revoked/);
   });
@@ -178,7 +178,7 @@ describe('an issued token', () => {
     const headers = bearing((await ask(gateway)).token);
     const stream = await gateway.admit({ headers });
     gateway.advance(10 * MINUTE);
-    expect(gateway.authenticator.recheck(stream)?.message).toMatch(/token expired/);
+    expect((await gateway.recheck(stream))?.message).toMatch(/token expired/);
     expect(await gateway.outcome({ headers })).toBe('bad_credential');
   });
 
@@ -228,14 +228,14 @@ test('the identity token names the caller to one agent, is reused, and is no cre
   const peer = await peerOf(certificate);
   const principal = await gateway.admit({ peer });
   const tokenFor = (skill?: string) => identities.tokenFor(PUBLIC_URL, principal, 'sales', skill);
-  const token = tokenFor('quote');
+  const token = await tokenFor('quote');
 
   const expected = { typ: 'a2a-identity+jwt', issuer: PUBLIC_URL, audience: 'sales' };
   const { payload } = await jwtVerify(token, createLocalJWKSet(gateway.keys.jwks()), expected);
   expect(payload).toMatchObject({ sub: 'acme/nightly', org: 'acme', skill: 'quote', scope: 'read write' });
-  expect(decodeJwt(tokenFor()).skill).toBeUndefined();
-  expect(tokenFor('quote')).toBe(token);
+  expect(decodeJwt(await tokenFor()).skill).toBeUndefined();
+  expect(await tokenFor('quote')).toBe(token);
   expect(await gateway.outcome({ headers: bearing(token), peer })).toBe('bad_credential');
   gateway.advance(4 * MINUTE);
-  expect(tokenFor('quote')).not.toBe(token);
+  expect(await tokenFor('quote')).not.toBe(token);
 });

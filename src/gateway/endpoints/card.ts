@@ -23,7 +23,7 @@ function viewOf(inbound: Inbound, { name, card, settings }: Agent, context: Cont
     config,
     agent: name,
     card,
-    issuers: context.authenticator.issuerOffers(name),
+    issuers: context.authenticator.publishedIssuers(name),
     viaHost: settings.host === inbound.host,
     legacy: false,
     format: cardFormatFor(inbound.headers['user-agent']),
@@ -43,7 +43,7 @@ export async function serveCard(inbound: Inbound, agent: Agent, legacy: boolean,
     view.key?.kid,
     view.issuers,
   ]);
-  const card = agent.published.get(key) ?? publishCard(agent.card.source, view);
+  const card = agent.published.get(key) ?? (await publishCard(agent.card.source, view));
   agent.published.set(key, card);
 
   const { keyHeaders, credentialCookies } = agent.admission;
@@ -74,12 +74,12 @@ async function skillsFor(inbound: Inbound, agent: Agent, context: Context): Prom
 }
 
 /** Rewrites the extended card in a reply. It differs by caller, so it is never cached. */
-export function extendedCard(
+export async function extendedCard(
   { inbound, agent, visitor, context }: Passage,
   { binding, version }: Dialect,
   { document, result, path }: DecodedResponse,
   bytes: Buffer | string,
-): Buffer {
+): Promise<Buffer> {
   const protoVersion = version === '1.0' ? version : '0.3';
   const source = binding === 'grpc' ? decodeCard(bytes as Buffer, protoVersion) : result;
   if (!isObject(source)) throw new Error('it holds no card');
@@ -91,6 +91,6 @@ export function extendedCard(
   const legacy = inbound.wire instanceof LegacyCardCodec;
   const inProtoForm = binding === 'grpc' || (binding === 'rest' && version !== '1.0' && !legacy);
   const shape = inProtoForm ? (version === '1.0' ? 'json' : 'proto-0.3') : view.format;
-  const { json, body } = publishCard(source, { ...view, legacy, format: shape, skills });
+  const { json, body } = await publishCard(source, { ...view, legacy, format: shape, skills });
   return document.edit([{ path, value: binding === 'grpc' ? encodeCard(json, protoVersion) : body }]);
 }

@@ -60,11 +60,17 @@ export class Errands {
     );
   }
 
-  #call(name: 'GetTask' | 'CancelTask', { id, owned, endpoint }: Task, timeoutMs: number): Promise<Answer> {
+  async #call(name: 'GetTask' | 'CancelTask', { id, owned, endpoint }: Task, timeoutMs: number): Promise<Answer> {
     const { link, name: agent } = this.agent;
     const to = link.destination(link.upstreamFor(owned.skill), endpoint);
     const composed = CLIENT_CODECS[endpoint.binding].encodeTaskRequest(name, to.endpoint, id);
-    const headers = addIdentity([...composed.headers], absent(owned.owner), this.agent, owned.skill, this.context);
+    const headers = await addIdentity(
+      [...composed.headers],
+      absent(owned.owner),
+      this.agent,
+      owned.skill,
+      this.context,
+    );
     const request = { ...composed, headers, grpcPort: to.grpcPort, instance: owned.instance };
     const { operation } = wireMethod(name, endpoint);
     const maxBytes = this.context.snapshot.config.limits.replyBytes;

@@ -45,7 +45,7 @@ export async function callRoute(
   const file = isOwned(route, target) ? await requireFile(passage, target, 'unknown_route') : undefined;
   const body = await readRouteBody(inbound, agent);
 
-  const headers = addIdentity(forwardedHeaders(inbound, agent), visitor.principal, agent, undefined, context);
+  const headers = await addIdentity(forwardedHeaders(inbound, agent), visitor.principal, agent, undefined, context);
   const grounds = { action, skill: undefined, reach: action === 'send' ? ('own' as const) : undefined };
   const call = new RouteCall(inbound, agent, target, headers, context, () =>
     visitor.objection(agent.name, grounds, context),

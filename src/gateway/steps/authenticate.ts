@@ -25,6 +25,7 @@ export class Visitor implements Subject {
   readonly caller: Caller;
   readonly scopes: ReadonlySet<string>;
   readonly claims: JsonObject;
+  #lapsed: Refusal | undefined;
 
   private constructor(
     readonly principal: Principal,
@@ -48,8 +49,7 @@ export class Visitor implements Subject {
       record.credential = principal.credential;
       return new Visitor(principal, record.address ?? '', record.time);
     };
-    const principal = authenticator.authenticate(inbound, admission);
-    return principal instanceof Promise ? principal.then(welcome) : welcome(principal);
+    return authenticator.authenticate(inbound, admission).then(welcome);
   }
 
   get isAnonymous(): boolean {
@@ -91,7 +91,13 @@ export class Visitor implements Subject {
     if (!agent) return new Refusal('agent_unavailable', `${agentName} is no longer served`);
     this.now = context.clock();
     try {
-      const lapsed = context.authenticator.recheck(this.principal) ?? this.unmet(agent.card.requirements);
+      context
+        .currentAuthenticator()
+        .recheck(this.principal)
+        .catch((error: unknown) => {
+          this.#lapsed = asRefusal(error);
+        });
+      const lapsed = this.#lapsed ?? this.unmet(agent.card.requirements);
       if (lapsed) return lapsed;
       requireAnyGrant(snapshot.policy, this, agentName, action);
       if (!reach || scopeCovers(this.reachOf(agent, action, skill, snapshot), reach)) return undefined;

@@ -30,15 +30,15 @@ export function forwardedHeaders(inbound: Inbound, agent: Agent): string[] {
 }
 
 /** Adds the headers that tell an agent who is calling. An anonymous caller gets none. */
-export function addIdentity(
+export async function addIdentity(
   headers: string[],
   principal: Principal,
   agent: Agent,
   skill: string | undefined,
   { identities, snapshot }: Context,
-): string[] {
+): Promise<string[]> {
   if (principal.caller.id !== ANONYMOUS.id) {
-    const token = identities.tokenFor(snapshot.config.publicUrl, principal, agent.name, skill);
+    const token = await identities.tokenFor(snapshot.config.publicUrl, principal, agent.name, skill);
     headers.push('x-a2a-caller', principal.caller.id, 'x-a2a-identity', token);
   }
   if (skill === undefined) return headers;
