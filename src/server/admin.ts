@@ -6,6 +6,7 @@ import { adminTokenFile, type Config } from '../config/config.ts';
 import { asRefusal, quote, REASONS, Refusal } from '../core/refusal.ts';
 import type { Gateway } from '../gateway/gateway.ts';
 import type { Dimension } from '../quota/usage.ts';
+import type { ReloadOutcome } from './reloader.ts';
 import { statusOf, storeProblem } from './status.ts';
 
 interface Reply {
@@ -31,8 +32,7 @@ export class AdminServer {
   readonly server: Server;
   /** Cleared as soon as the gateway is told to stop. */
   accepting = true;
-  /** What is on disk but not in force. */
-  reloadProblems: readonly string[] = [];
+  lastReload: ReloadOutcome = { applied: true, problems: [], needsRestart: [] };
   #token: Buffer = randomBytes(32);
 
   constructor(private readonly gateway: Gateway) {
@@ -77,7 +77,10 @@ export class AdminServer {
 
   async #ask(request: string, query: URLSearchParams): Promise<unknown> {
     const { services, links } = this.gateway;
-    if (request === 'GET /status') return { ...(await statusOf(this.gateway)), reloadProblems: this.reloadProblems };
+    if (request === 'GET /status') {
+      const { applied, problems, needsRestart } = this.lastReload;
+      return { ...(await statusOf(this.gateway)), reloadApplied: applied, reloadProblems: problems, needsRestart };
+    }
     if (request === 'GET /usage') {
       const by = (query.get('by') ?? 'org').split(',').filter(Boolean) as Dimension[];
       return services.quotas.usage(query.get('month') || undefined, by);

@@ -20,6 +20,14 @@ const NEEDS_RESTART: Readonly<Record<string, (config: Config) => unknown>> = {
   'timeouts.store': (config) => config.timeouts.store,
 };
 
+export interface ReloadOutcome {
+  /** Whether the new callers, rules and limits are in force. If so, `problems` names the parts that are not. */
+  readonly applied: boolean;
+  readonly problems: readonly string[];
+  /** The settings that have changed, but take effect only at a restart. */
+  readonly needsRestart: readonly string[];
+}
+
 export interface ReloaderOptions {
   readonly log: Log;
   /** The config that the process started with, and the files it came from. */
@@ -28,8 +36,7 @@ export interface ReloaderOptions {
   readonly compile: (sources: Sources) => Promise<CompiledConfig>;
   /** Puts a config in force, and resolves with the errors of the parts that had to stay as they were. */
   readonly apply: (compiled: CompiledConfig) => Promise<unknown[]>;
-  /** Hears how each attempt went. */
-  readonly report: (problems: readonly string[]) => void;
+  readonly report: (outcome: ReloadOutcome) => void;
 }
 
 /**
@@ -96,12 +103,12 @@ export class Reloader {
       );
       if (settings.length > 0) log.warn({ settings }, 'these settings change only at a restart');
       const problems = errors.flatMap(problemsOf);
-      report(problems);
+      report({ applied: true, problems, needsRestart: settings });
       if (problems.length === 0) log.info({}, 'config reloaded');
       else log.error({ problems }, 'config reloaded, except for these parts');
     } catch (error) {
       const problems = [...new Set([...errors, error].flatMap(problemsOf))];
-      report(problems);
+      report({ applied: false, problems, needsRestart: [] });
       log.error({ problems }, 'reload failed; the old config stays in force');
     }
   }

@@ -8,7 +8,7 @@ import { Connections } from './connections.ts';
 import { keepCallsYoung } from './heap.ts';
 import { listen } from './listener.ts';
 import { Listeners } from './listeners.ts';
-import { Reloader } from './reloader.ts';
+import { Reloader, type ReloadOutcome } from './reloader.ts';
 import { closeServices, openServices } from './services.ts';
 import { drain, recorded } from './shutdown.ts';
 import { hangUpSignal, stopSignal } from './signals.ts';
@@ -79,9 +79,9 @@ export async function serve(configFile: string): Promise<Serving> {
   }
   door.open();
 
-  const report = (problems: readonly string[]): void => {
-    gateway.services.metrics.reload(problems.length === 0);
-    admin.reloadProblems = problems;
+  const report = (outcome: ReloadOutcome): void => {
+    gateway.services.metrics.reload(outcome.problems.length === 0);
+    admin.lastReload = outcome;
   };
   const reloader = new Reloader({ log, report, started: first, sources, compile: recompile, apply });
   onHangUp(() => void reloader.reload());

@@ -104,7 +104,26 @@ test('while a reload fails, doctor says so, and the gateway can still be asked',
   const elsewhere = workspace({ 'gateway.yaml': { admin: { token: gateway.adminToken }, agents: {} } });
   const { code, stdout } = await elsewhere.run(`doctor --admin ${gateway.adminUrl}`);
   expect(code).toBe(1);
-  expect(stdout).toMatch(/fail +gateway +config .*unknown key lisen/);
+  expect(stdout).toMatch(/fail +gateway +config .*no change or revocation since is in force.*unknown key lisen/);
+});
+
+test('after a partial reload, doctor says that revocations are in force, and names what is not', async () => {
+  const config = { agents: { sales: { upstream: sales.url } }, orgs: orgsOf([ledger, other]) };
+  const own = await startGateway({ config, tls: true });
+  onTestFinished(async () => {
+    await own.stop();
+  });
+  const revoked = { ...config, orgs: orgsOf([other]), onStoreFailure: 'local' };
+  const files = { 'certs/server-key.pem': 'half written' };
+  await expect(own.reload({ config: revoked, files })).rejects.toThrow('except for these parts');
+
+  const call = { ...rpc('tasks/get', { id: 'any' }, ledger.headers), tls: own.tls };
+  expect((await request(own.agentUrl('sales'), call)).status).toBe(401);
+  const { json } = await own.cli('doctor', '--json');
+  expect(json.findings.filter(({ check }: any) => check === 'config')).toMatchObject([
+    { level: 'fail', message: expect.stringMatching(/is in force, revocations included, except .*server-key\.pem/) },
+    { level: 'warn', message: 'the change to onStoreFailure is not in force until a restart' },
+  ]);
 });
 
 test('a port that accepts and never answers is told from one that is closed', async () => {

@@ -17,7 +17,9 @@ import { get, probe } from './probe.ts';
 interface Status {
   readonly time: number | string;
   readonly store: { readonly ok: boolean; readonly problem?: string };
+  readonly reloadApplied: boolean;
   readonly reloadProblems: readonly string[];
+  readonly needsRestart?: readonly string[];
   readonly agents: Readonly<Record<string, AgentStatus>>;
   readonly expiries: readonly { readonly kind: string; readonly name: string; readonly at: number }[];
 }
@@ -67,14 +69,15 @@ export async function doctor(configFile: string, options: DoctorOptions): Promis
   ];
 }
 
-function examineGateway(config: Config, { store, expiries, reloadProblems }: Status, skew: number): Finding[] {
-  const found = about('gateway', 'store');
+function examineGateway(config: Config, status: Status, skew: number): Finding[] {
+  const { store, expiries, reloadApplied, reloadProblems, needsRestart = [] } = status;
+  const [found, reload] = [about('gateway', 'store'), about('gateway', 'config')];
+  const outcome = reloadApplied
+    ? 'the last reload is in force, revocations included, except for this part'
+    : 'the last reload failed, so no change or revocation since is in force';
   return [
-    ...reloadProblems.map((problem) =>
-      about('gateway', 'config').fail(
-        `the last reload failed, so no change or revocation since is in force: ${problem}`,
-      ),
-    ),
+    ...reloadProblems.map((problem) => reload.fail(`${outcome}: ${problem}`)),
+    ...needsRestart.map((setting) => reload.warn(`the change to ${setting} is not in force until a restart`)),
     store.ok ? found.ok('writable') : found.fail(`cannot be written: ${store.problem}`),
     judgeClock('gateway', skew, 'this machine', config.timeouts.clockSkew + DATE_ERROR),
     ...expiries
