@@ -1,11 +1,12 @@
 import { hash } from 'node:crypto';
 import { isDeepStrictEqual } from 'node:util';
+import canonicalize from 'canonicalize';
 import type { Card } from '../a2a/card.ts';
 import type { Config } from '../config/config.ts';
 import type { JsonObject } from '../core/json.ts';
 import type { Log } from '../core/log.ts';
 import { messageOf, Refusal } from '../core/refusal.ts';
-import type { RecordStore } from '../store/store.ts';
+import type { RecordStore, StoreWrite } from '../store/store.ts';
 import { otherChanges, skillsChangedUnannounced, weakenings } from './compare.ts';
 import { fetchCard, type HttpGet, readCardKey } from './fetch.ts';
 import { parseCard } from './parse.ts';
@@ -26,22 +27,27 @@ export interface CardDiff {
   readonly agent: string;
   /** Whether a card waits for `card accept`. */
   readonly held: boolean;
-  /** Why it waits. */
+  /** Why it is held. */
   readonly weaker: readonly string[];
-  /** What else comes with it. */
+  /** Its other changes. */
   readonly changes: readonly string[];
+  /** Identifies the held card together with these differences. */
+  readonly digest: string | undefined;
   readonly problem: string | undefined;
 }
 
-/** The accepted card, as replicas share it. It is kept unparsed, so that it follows the operator's settings. */
-interface Accepted {
+/** The held card is not the one that the operator reviewed, so it was not accepted. */
+export class UnreviewedCardError extends Error {}
+
+/** The accepted card in the store. It is stored unparsed, because the result of parsing depends on the config. */
+interface CardRecord {
   readonly source: JsonObject;
   /** The hash of the `cardKey` that verified it. */
   readonly pin: string | undefined;
 }
 
-interface Held {
-  readonly record: Accepted;
+interface HeldCard {
+  readonly record: CardRecord;
   readonly weaker: readonly string[];
   readonly changes: readonly string[];
 }
@@ -49,23 +55,26 @@ interface Held {
 const FIRST_RETRY_MS = 250;
 const LAST_RETRY_MS = 2000;
 
-/** Keeps one agent's card fresh, and keeps a card that asks for less out of force until the operator accepts it. */
+/** Refreshes one agent's card. A card with weaker security is held, not used, until the operator accepts it. */
 export class CardWatcher {
   readonly #agent: string;
   readonly #key: string;
+  /** The record with the digest that `diff` last returned, on any replica. */
+  readonly #shownKey: string;
   readonly #options: CardWatcherOptions;
   #config: Config | undefined;
   #card: Card | undefined;
-  #held: Held | undefined;
+  #held: HeldCard | undefined;
   #problem: string | undefined;
   #retryMs = FIRST_RETRY_MS;
   #timer: NodeJS.Timeout | undefined;
-  /** Refreshes and accepts take turns, so that a slow fetch cannot undo a later one. */
-  #turn: Promise<unknown> = Promise.resolve();
+  /** Refreshes and accepts run one at a time, so that a slow fetch cannot undo a later one. */
+  #queue: Promise<unknown> = Promise.resolve();
 
   constructor(agent: string, options: CardWatcherOptions) {
     this.#agent = agent;
     this.#key = `card:${agent}`;
+    this.#shownKey = `card-shown:${agent}`;
     this.#options = options;
   }
 
@@ -74,7 +83,7 @@ export class CardWatcher {
     return this.#card;
   }
 
-  /** Why the last refresh failed, if it did. For the operator alone. */
+  /** Why the last refresh failed, if it did. It may name internal addresses, so callers must not see it. */
   get problem(): string | undefined {
     return this.#problem;
   }
@@ -87,31 +96,42 @@ export class CardWatcher {
   async configure(config: Config): Promise<void> {
     this.#config = config;
     try {
-      if (this.#card) this.#enforce(this.#reread(this.#card.source, config));
+      if (this.#card) this.#use(this.#parse(this.#card.source, config));
     } catch (error) {
-      this.#report(error);
+      this.#logFailure(error);
     }
     await this.#refresh();
   }
 
+  /** Fetches the card, and records that the held card, if there is one, has been shown. */
   async diff(): Promise<CardDiff> {
     await this.#refresh();
-    return this.#describe();
+    const diff = this.#describe();
+    if (diff.digest) await this.#options.records.apply([{ kind: 'put', key: this.#shownKey, value: diff.digest }]);
+    return diff;
   }
 
-  /** Puts the held card in force, and returns the difference that was accepted. Other replicas follow as they refresh. */
-  async accept(): Promise<CardDiff> {
-    // With a card already held there is no new fetch: what is accepted should be what `diff` showed.
-    if (!this.#held) await this.#refresh();
-    return this.#inTurn(async () => {
-      const diff = this.#describe();
-      if (!this.#held || !this.#config) return diff;
-      const { record, weaker } = this.#held;
-      await this.#save(record);
+  /**
+   * Fetches the card, and puts the held card in force if it has this digest, by default the one that `diff` last
+   * returned. Returns the difference that was accepted. Other replicas follow at their next refresh.
+   */
+  async accept(digest?: string): Promise<CardDiff> {
+    await this.#refresh();
+    return this.#enqueue(async () => {
+      const { records, log, count } = this.#options;
+      const [diff, held, config] = [this.#describe(), this.#held, this.#config];
+      if (!held || !config) return diff;
+      const reviewed = digest ?? (await records.get([this.#shownKey]))[0];
+      if (reviewed !== diff.digest) {
+        const cause = reviewed === undefined ? 'has not been reviewed' : 'has changed since it was reviewed';
+        const fix = `review it with \`a2a-gateway card diff ${this.#agent}\``;
+        throw new UnreviewedCardError(`nothing was accepted: the card of ${this.#agent} ${cause}; ${fix}`);
+      }
+      await records.apply([this.#put(held.record), { kind: 'delete', key: this.#shownKey }]);
       this.#held = undefined;
-      this.#options.log.warn({ agent: this.#agent, weaker }, 'a card that asks for less was accepted');
-      this.#options.count('updated');
-      this.#enforce(this.#reread(record.source, this.#config));
+      log.warn({ agent: this.#agent, weaker: held.weaker }, 'a card that asks for less was accepted');
+      count('updated');
+      this.#use(this.#parse(held.record.source, config));
       return diff;
     });
   }
@@ -123,17 +143,18 @@ export class CardWatcher {
 
   #describe(): CardDiff {
     const { weaker = [], changes = [] } = this.#held ?? {};
-    return { agent: this.#agent, held: this.held, weaker, changes, problem: this.#problem };
+    const digest = this.#held && digestOf(this.#held);
+    return { agent: this.#agent, held: this.held, weaker, changes, digest, problem: this.#problem };
   }
 
-  #inTurn<T>(work: () => Promise<T>): Promise<T> {
-    const result = this.#turn.then(work);
-    this.#turn = result.catch(() => undefined);
+  #enqueue<T>(work: () => Promise<T>): Promise<T> {
+    const result = this.#queue.then(work);
+    this.#queue = result.catch(() => undefined);
     return result;
   }
 
   #refresh(): Promise<void> {
-    return this.#inTurn(async () => {
+    return this.#enqueue(async () => {
       const config = this.#config;
       if (!config) return;
       clearTimeout(this.#timer);
@@ -141,7 +162,7 @@ export class CardWatcher {
         await this.#reconcile(config);
         this.#problem = undefined;
       } catch (error) {
-        if (this.#config) this.#report(error);
+        if (this.#config) this.#logFailure(error);
       }
       if (this.#config) this.#schedule(this.#config.timeouts.cardRefresh);
     });
@@ -159,37 +180,37 @@ export class CardWatcher {
     const pin = key && hash('sha256', key.export({ type: 'spki', format: 'der' }));
     const [fetched] = await Promise.allSettled([fetchCard(config, this.#agent, get)]);
     const [stored] = await records.get([this.#key]);
-    // A reload has queued a refresh of its own, or the keeper was closed.
+    // A reload has queued a refresh of its own, or the watcher was closed.
     if (this.#config !== config) return;
 
     if (fetched.status === 'rejected') {
-      if (stored !== undefined) this.#fallBack(JSON.parse(stored) as Accepted, pin, config);
+      if (stored !== undefined) this.#useStored(JSON.parse(stored) as CardRecord, pin, config);
       throw fetched.reason;
     }
     const record = { source: fetched.value.source, pin };
-    // A store that has lost its records is refilled from the card in force, not from the agent's word.
+    // If the store has lost the record, restore it from the card in force: the fetched card may be weaker.
     const first = this.#card ? { source: this.#card.source, pin: undefined } : record;
     const accepted = stored ?? (await records.claim(this.#key, JSON.stringify(first)));
-    const baseline = this.#reread((JSON.parse(accepted) as Accepted).source, config);
+    const baseline = this.#parse((JSON.parse(accepted) as CardRecord).source, config);
     const weaker = weakenings(baseline, fetched.value);
     if (weaker.length > 0) {
       this.#hold({ record, weaker, changes: otherChanges(baseline, fetched.value) });
     } else {
-      if (accepted !== JSON.stringify(record)) await this.#save(record);
+      if (accepted !== JSON.stringify(record)) await records.apply([this.#put(record)]);
       this.#held = undefined;
-      this.#announce(this.#card ?? baseline, fetched.value);
+      this.#logUpdate(this.#card ?? baseline, fetched.value);
     }
-    if (this.#config === config) this.#enforce(this.#held ? baseline : fetched.value);
+    if (this.#config === config) this.#use(this.#held ? baseline : fetched.value);
   }
 
-  /** A key that the operator has pinned since must have signed whatever card is used. */
-  #fallBack(accepted: Accepted, pin: string | undefined, config: Config): void {
-    const vouchedFor = pin === undefined || pin === accepted.pin;
+  /** If `cardKey` is set, the stored card is used only if that same key verified it. */
+  #useStored(accepted: CardRecord, pin: string | undefined, config: Config): void {
+    const isVerified = pin === undefined || pin === accepted.pin;
     if (isDeepStrictEqual(this.#held?.record, accepted)) this.#held = undefined;
-    this.#enforce(vouchedFor ? this.#reread(accepted.source, config) : undefined);
+    this.#use(isVerified ? this.#parse(accepted.source, config) : undefined);
   }
 
-  #hold(held: Held): void {
+  #hold(held: HeldCard): void {
     if (!isDeepStrictEqual(held.weaker, this.#held?.weaker)) {
       this.#options.count('weaker_held');
       this.#options.log.warn(
@@ -200,7 +221,7 @@ export class CardWatcher {
     this.#held = held;
   }
 
-  #announce(before: Card, after: Card): void {
+  #logUpdate(before: Card, after: Card): void {
     if (isDeepStrictEqual(before.source, after.source)) return;
     const { log, count } = this.#options;
     const facts = { agent: this.#agent, version: after.version, changes: otherChanges(before, after) };
@@ -211,7 +232,7 @@ export class CardWatcher {
     log.warn(facts, 'skills changed without a new card version');
   }
 
-  #report(error: unknown): void {
+  #logFailure(error: unknown): void {
     const detail = error instanceof Refusal ? error.options.detail : undefined;
     const problem = detail === undefined ? messageOf(error) : `${messageOf(error)} (${detail})`;
     this.#options.count('fetch_failed');
@@ -219,17 +240,22 @@ export class CardWatcher {
     this.#problem = problem;
   }
 
-  #reread(source: JsonObject, config: Config): Card {
+  #parse(source: JsonObject, config: Config): Card {
     return parseCard(source, { config, agent: this.#agent });
   }
 
-  #save(record: Accepted): Promise<void> {
-    return this.#options.records.apply([{ kind: 'put', key: this.#key, value: JSON.stringify(record) }]);
+  #put(record: CardRecord): StoreWrite {
+    return { kind: 'put', key: this.#key, value: JSON.stringify(record) };
   }
 
-  #enforce(card: Card | undefined): void {
+  #use(card: Card | undefined): void {
     if (isDeepStrictEqual(card, this.#card)) return;
     this.#card = card;
     this.#options.onChange();
   }
+}
+
+/** Leaves out the signatures, because an agent that signs each response sends different ones for the same card. */
+function digestOf({ record, weaker, changes }: HeldCard): string {
+  return hash('sha256', canonicalize([{ ...record.source, signatures: undefined }, weaker, changes]) ?? '');
 }

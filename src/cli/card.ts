@@ -5,7 +5,11 @@ import { requireAgent } from '../setup/input.ts';
 import type { CommandResult, Invocation } from './command.ts';
 import { nextCommand } from './wording.ts';
 
-export async function cardDiffCommand({ args, options, configFile }: Invocation<AdminOptions>): Promise<CommandResult> {
+export async function cardDiffCommand({
+  args,
+  options,
+  configFile,
+}: Invocation<AdminOptions & { digest?: string }>): Promise<CommandResult> {
   const loaded = loadSettings(configFile);
   const cards = await Promise.all(
     agentsIn(loaded, args).map((agent) => askGateway<CardDiff>(loaded, options, 'GET', `/cards/${agent}/diff`)),
@@ -15,7 +19,7 @@ export async function cardDiffCommand({ args, options, configFile }: Invocation<
       ? [
           `${card.agent}: a card that asks for less is being held.`,
           ...describe(card),
-          `To put it in force: ${nextCommand(configFile, `card accept ${card.agent}`)}`,
+          `To put it in force: ${nextCommand(configFile, `card accept ${card.agent} --digest ${card.digest}`)}`,
         ]
       : [`${card.agent}: no card is being held.`],
   );
@@ -27,11 +31,12 @@ export async function cardAcceptCommand({
   args,
   options,
   configFile,
-}: Invocation<AdminOptions>): Promise<CommandResult> {
+}: Invocation<AdminOptions & { digest?: string }>): Promise<CommandResult> {
   const loaded = loadSettings(configFile);
   const [agent, ...others] = agentsIn(loaded, args);
   if (agent === undefined || others.length > 0) throw new Error('say whose card: card accept <agent>');
-  const card = await askGateway<CardDiff>(loaded, options, 'POST', `/cards/${agent}/accept`);
+  const query = options.digest === undefined ? '' : `?digest=${encodeURIComponent(options.digest)}`;
+  const card = await askGateway<CardDiff>(loaded, options, 'POST', `/cards/${agent}/accept${query}`);
   if (!card.held) throw new Error(`no card of ${agent} is being held, so there is nothing to accept`);
   return { text: [`${agent}: the new card is in force.`, ...describe(card)].join('\n'), json: card };
 }

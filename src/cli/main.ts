@@ -185,8 +185,9 @@ card
 
 card
   .command('accept')
-  .description('put a held card in force')
+  .description('put in force the held card that `card diff` showed')
   .argument('[agent]', 'may be left out if there is only one')
+  .option('--digest <digest>', 'accept only this card (default: the one that `card diff` last showed to anyone)')
   .option(...ADMIN)
   .action(onDemand(async () => (await import('./card.ts')).cardAcceptCommand));
 

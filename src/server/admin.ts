@@ -2,6 +2,7 @@ import { createHash, randomBytes, randomUUID, timingSafeEqual } from 'node:crypt
 import { existsSync, linkSync, mkdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { createServer, type IncomingMessage, type Server } from 'node:http';
 import { dirname } from 'node:path';
+import { UnreviewedCardError } from '../cards/watcher.ts';
 import { adminTokenFile, type Config } from '../config/config.ts';
 import { asRefusal, quote, REASONS, Refusal } from '../core/refusal.ts';
 import type { Gateway } from '../gateway/gateway.ts';
@@ -39,6 +40,7 @@ export class AdminServer {
     this.server = createServer({ headersTimeout: 10_000, requestTimeout: 30_000 }, (request, response) => {
       void this.#answer(request)
         .catch((error: unknown) => {
+          if (error instanceof UnreviewedCardError) return json({ error: error.message }, 409);
           const { reason, message, options } = asRefusal(error);
           return json({ error: options.detail ? `${message} (${options.detail})` : message }, REASONS[reason].http);
         })
@@ -99,7 +101,7 @@ export class AdminServer {
     if (agent === undefined) throw new Refusal('unknown_route', `nothing is served at ${quote(request)}`);
     const keeper = links.get(agent)?.keeper;
     if (!keeper) throw new Refusal('unknown_route', `the running gateway has no agent named ${quote(agent)}`);
-    return differs ? keeper.diff() : keeper.accept();
+    return differs ? keeper.diff() : keeper.accept(query.get('digest') ?? undefined);
   }
 }
 
