@@ -32,7 +32,7 @@ function traffic(): CallRecord[] {
   return range(CALLERS * AGENTS_PER_CALLER * OPERATIONS_USED).map((index) => {
     const use = Math.floor(index / OPERATIONS_USED);
     const caller = Math.floor(use / AGENTS_PER_CALLER);
-    const record = Object.assign(new CallRecord(randomUUID().slice(0, 8), Date.now() + (index >> 4)), {
+    const record = Object.assign(new CallRecord(randomUUID(), Date.now() + (index >> 4)), {
       agent: agents[(use + Math.floor(caller / ORGS) * AGENTS_PER_CALLER) % AGENTS],
       caller: callerId(caller),
       org: `org-${caller % ORGS}`,

@@ -1,4 +1,5 @@
-import type { Family, Labels, Sample } from './exposition.ts';
+import { setImmediate } from 'node:timers/promises';
+import { ShardedRegistry } from './registry.ts';
 import { VERSION } from './version.ts';
 
 export interface QuotaReading {
@@ -19,7 +20,7 @@ interface Expiry {
 
 const CIRCUIT_STATES = ['closed', 'open', 'half-open'] as const;
 
-/** What the rest of the gateway is asked at each scrape. */
+/** The state that is read from the rest of the gateway at each scrape. */
 export interface MetricSources {
   quotas(): Promise<readonly QuotaReading[]>;
   instances(): readonly {
@@ -36,84 +37,74 @@ export interface MetricSources {
   dropped(): { readonly audit: number; readonly log: number };
 }
 
-type Reading = readonly [labels: Labels, value: number | boolean];
-
-function gauge<T>(name: string, help: string, rows: Iterable<T>, read: (row: T) => Reading): Family {
-  return {
-    name,
-    help,
-    type: 'gauge',
-    *samples(): Generator<Sample> {
-      for (const row of rows) {
-        const [labels, value] = read(row);
-        yield { labels, value: Number(value) };
-      }
-    },
-  };
+/** Renders the metrics that describe the gateway's current state. Each scrape builds them anew. */
+export async function renderReadings(sources: MetricSources): Promise<string> {
+  const registry = new ShardedRegistry();
+  await readQuotas(registry, sources);
+  readAgents(registry, sources);
+  readProcess(registry, sources);
+  return registry.render();
 }
 
-function single(name: string, help: string, value: number | boolean, labels: Labels = {}): Family {
-  return gauge(name, help, [value], () => [labels, value]);
-}
-
-/** The metrics that describe the present, and are not counted as calls go by. */
-export async function takeReadings(sources: MetricSources): Promise<Family[]> {
-  // The other metrics matter most when the store is down.
+async function readQuotas(registry: ShardedRegistry, sources: MetricSources): Promise<void> {
+  const readable = registry.gauge('quota_readable', 'Whether this scrape could read quotas from the store.', []);
+  const used = registry.gauge('quota_used', 'How much of an allowance is spent.', [
+    'limit',
+    'kind',
+    'period',
+    'subject',
+  ]);
+  const allowed = registry.gauge('quota_limit', 'The size of an allowance.', ['limit', 'kind', 'period', 'subject']);
+  // A scrape must succeed while the store is down, because the other metrics matter most then.
   const quotas = await sources.quotas().catch(() => undefined);
-  return [...quotaFamilies(quotas), ...agentFamilies(sources), ...gatewayFamilies(sources)];
+  readable().set(quotas ? 1 : 0);
+  for (const [index, quota] of (quotas ?? []).entries()) {
+    const labels = [quota.limit, quota.kind, quota.period, quota.subject] as const;
+    used(...labels).set(quota.used);
+    allowed(...labels).set(quota.allowed);
+    if (index % 500 === 0) await setImmediate();
+  }
 }
 
-function quotaFamilies(quotas: readonly QuotaReading[] | undefined): Family[] {
-  const labelsOf = ({ limit, kind, period, subject }: QuotaReading): Labels => ({ limit, kind, period, subject });
-  return [
-    single('quota_readable', 'Whether this scrape could read quotas from the store.', quotas !== undefined),
-    gauge('quota_used', 'How much of an allowance is spent.', quotas ?? [], (row) => [labelsOf(row), row.used]),
-    gauge('quota_limit', 'The size of an allowance.', quotas ?? [], (row) => [labelsOf(row), row.allowed]),
-  ];
+function readAgents(registry: ShardedRegistry, sources: MetricSources): void {
+  // The label is `upstream` because Prometheus uses `instance` for the scraped process.
+  const health = registry.gauge('upstream_healthy', 'Whether an instance of an agent passes its health check.', [
+    'agent',
+    'upstream',
+  ]);
+  const circuits = registry.gauge('upstream_circuit', "1 for the state that an instance's circuit is in.", [
+    'agent',
+    'upstream',
+    'state',
+  ]);
+  for (const { agent, id, healthy, circuit } of sources.instances()) {
+    health(agent, id).set(Number(healthy));
+    for (const state of CIRCUIT_STATES) circuits(agent, id, state).set(Number(circuit === state));
+  }
+
+  const cardLoaded = registry.gauge('card_loaded', "Whether an agent's card is known.", ['agent']);
+  const cardHeld = registry.gauge('card_held', 'Whether a weaker card waits to be accepted.', ['agent']);
+  for (const { agent, loaded, held } of sources.cards()) {
+    cardLoaded(agent).set(Number(loaded));
+    cardHeld(agent).set(Number(held));
+  }
 }
 
-function agentFamilies(sources: MetricSources): Family[] {
-  const cards = sources.cards();
-  // Two skills of an agent may be routed to one instance. Prometheus keeps `instance` for the scraped process.
-  const instances = [...new Map(sources.instances().map((row) => [`${row.agent} ${row.id}`, row])).values()];
-  const circuits = instances.flatMap((row) => CIRCUIT_STATES.map((state) => ({ ...row, state })));
-  return [
-    gauge('upstream_healthy', 'Whether an instance of an agent passes its health check.', instances, (row) => [
-      { agent: row.agent, upstream: row.id },
-      row.healthy,
-    ]),
-    gauge('upstream_circuit', "1 for the state that an instance's circuit is in.", circuits, (row) => [
-      { agent: row.agent, upstream: row.id, state: row.state },
-      row.circuit === row.state,
-    ]),
-    gauge('card_loaded', "Whether an agent's card is known.", cards, ({ agent, loaded }) => [{ agent }, loaded]),
-    gauge('card_held', 'Whether a weaker card waits to be accepted.', cards, ({ agent, held }) => [{ agent }, held]),
-  ];
-}
+function readProcess(registry: ShardedRegistry, sources: MetricSources): void {
+  const expiry = registry.gauge('expiry_timestamp_seconds', 'When a certificate or CRL expires.', ['kind', 'name']);
+  // A file may hold several certificates under one name. The earliest expiry is set last, so it is the one reported.
+  for (const { kind, name, at } of sources.expiries().toSorted((a, b) => b.at - a.at))
+    expiry(kind, name).set(at / 1000);
 
-/** A file may hold several certificates under one name, of which the first to expire counts. */
-function soonest(expiries: readonly Expiry[]): Expiry[] {
-  const latestFirst = expiries.toSorted((a, b) => b.at - a.at);
-  return [...new Map(latestFirst.map((row) => [`${row.kind} ${row.name}`, row])).values()];
-}
-
-function gatewayFamilies(sources: MetricSources): Family[] {
   const { connections, inFlight, bufferedBytes } = sources.load();
-  const dropped = Object.entries(sources.dropped()).map(([log, value]) => ({ labels: { log }, value }));
-  return [
-    gauge('expiry_timestamp_seconds', 'When a certificate or CRL expires.', soonest(sources.expiries()), (row) => [
-      { kind: row.kind, name: row.name },
-      row.at / 1000,
-    ]),
-    single('connections', 'Open connections from callers.', connections),
-    single('calls_in_flight', 'Calls that have begun and not ended.', inFlight),
-    single('buffered_bytes', 'Requests and replies held in memory.', bufferedBytes),
-    {
-      name: 'dropped_lines_total',
-      help: 'Log lines that were never written.',
-      type: 'counter',
-      samples: () => dropped,
-    },
-    single('build_info', 'Always 1; the labels say what is running.', 1, { version: VERSION, node: process.version }),
-  ];
+  const setGauge = (name: string, help: string, value: number): void => registry.gauge(name, help, [])().set(value);
+  setGauge('connections', 'Open connections from callers.', connections);
+  setGauge('calls_in_flight', 'Calls that have begun and not ended.', inFlight);
+  setGauge('buffered_bytes', 'Requests and replies held in memory.', bufferedBytes);
+
+  const dropped = registry.counter('dropped_lines_total', 'Log lines that were never written.', ['log']);
+  for (const [log, count] of Object.entries(sources.dropped())) dropped(log).value = count;
+
+  const build = registry.gauge('build_info', 'Always 1; the labels say what is running.', ['version', 'node']);
+  build(VERSION, process.version).set(1);
 }

@@ -2,7 +2,6 @@ import { readFileSync } from 'node:fs';
 import { expect, it } from 'vitest';
 import { Refusal } from '../../src/core/refusal.ts';
 import { Metrics } from '../../src/telemetry/metrics.ts';
-import { Tally } from '../../src/telemetry/series.ts';
 import { checkMetrics } from '../deploy/prometheus.ts';
 import { installed } from '../support/programs.ts';
 import { callWith, sourcesWith } from './fixtures.ts';
@@ -14,7 +13,7 @@ function setUp(sources: Parameters<typeof sourcesWith>[0] = {}) {
   return { metrics, lines };
 }
 
-/** Metrics of which every one has a series. */
+/** Returns metrics in which every metric has at least one series. */
 function exercised() {
   const { metrics, lines } = setUp({
     quotas: async () => [{ limit: 'plan', kind: 'messages', period: 'day', subject: 'acme', used: 9, allowed: 10 }],
@@ -114,10 +113,14 @@ it('lets calls through during a large scrape, which stays whole and consistent',
   expect(values('call_duration_seconds_bucket{le="0.025"')).toEqual(values('call_duration_seconds_count'));
 });
 
-it('stops adding series at a ceiling, and loses no count', () => {
-  const tally = new Tally('things_total', 'Things.', ['skill']);
-  for (let index = 0; index < 100_050; index++) tally.of(String(index)).value++;
-  const samples = [...tally.samples()];
-  expect(samples).toHaveLength(100_001);
-  expect(samples.at(-1)).toEqual({ labels: { skill: '(overflow)' }, value: 50 });
+it('stops adding series at the limit, and loses no count', async () => {
+  const { metrics, lines } = setUp();
+  for (let index = 0; index < 100_050; index++) metrics.call(callWith({ skill: String(index) }));
+  const series = (await lines()).filter((line) => line.startsWith('calls_total'));
+  expect(series).toHaveLength(100_001);
+  expect(series.at(-1)).toMatch(/^calls_total{(\w+="\(overflow\)",?){5}} 50$/);
+});
+
+it('has no sample for a gauge with nothing to report', async () => {
+  expect((await setUp().lines()).filter((line) => /^(quota_used|upstream_healthy|expiry_)/.test(line))).toEqual([]);
 });
