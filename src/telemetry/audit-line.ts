@@ -1,9 +1,9 @@
-import { REASONS, type Reason, type Refusal } from '../core/refusal.ts';
+import { REASONS, type Reason } from '../core/refusal.ts';
 import { escapeControlChars } from '../core/text.ts';
 import type { CallRecord, Outcome } from './record.ts';
 import { terminalLine } from './terminal.ts';
 
-/** An audit line, parsed. A field is absent when the call never got that far. */
+/** The fields of an audit line. A field is absent if the call ended before its value was known. */
 export interface AuditEntry {
   readonly id: string;
   readonly time: string;
@@ -43,77 +43,65 @@ export interface AuditEntry {
 
 const NAME_LENGTH = 200;
 const SENTENCE_LENGTH = 1000;
-const NEEDS_ESCAPES = /[^ !#-[\]-~]/;
 
-function quoted(text: string, maxLength: number): string {
-  const short = text.length > maxLength ? `${text.slice(0, maxLength)}...` : text;
-  return NEEDS_ESCAPES.test(short) ? escapeControlChars(JSON.stringify(short)) : `"${short}"`;
+/** Formats a call as one line of JSON. The line starts with `linePrefix(record.id)`. */
+export function auditLine(record: CallRecord): string {
+  return `${escapeControlChars(JSON.stringify(toEntry(record)))}\n`;
 }
 
-function field(key: string, text: string | undefined, maxLength = NAME_LENGTH): string {
-  return text === undefined ? '' : key + quoted(text, maxLength);
+/** The start of a call's line. It cannot occur inside a line, because quotes in values are escaped. */
+export function linePrefix(id: string): string {
+  return `{"id":${JSON.stringify(id)}`;
+}
+
+function toEntry(record: CallRecord): AuditEntry {
+  const { refusal, shadowed, tokens, firstEventSeconds } = record;
+  const by = refusal?.options.by;
+  const codes = refusal && REASONS[refusal.reason];
+  const byLimit = codes !== undefined && (codes.grpc === 'RESOURCE_EXHAUSTED' || codes.http >= 500);
+  return {
+    id: record.id,
+    time: new Date(record.time).toISOString(),
+    outcome: record.outcome,
+    status: record.status,
+    initiator: record.initiator,
+    agent: truncate(record.agent),
+    caller: truncate(record.caller),
+    org: truncate(record.org),
+    credential: truncate(record.credential),
+    address: truncate(record.address),
+    operation: truncate(record.operation),
+    binding: record.binding,
+    version: record.version,
+    skill: truncate(record.skill),
+    taskId: truncate(record.taskId),
+    taskState: record.taskState,
+    rule: truncate(byLimit ? record.rule : (by ?? record.rule)),
+    instance: truncate(record.instance),
+    traceparent: truncate(record.traceparent),
+    shadowed: shadowed.length > 0 ? shadowed : undefined,
+    tokens: tokens || undefined,
+    tokensEstimated: tokens > 0 ? record.tokensEstimated : undefined,
+    events: record.events || undefined,
+    firstEventMs: firstEventSeconds === undefined ? undefined : milliseconds(firstEventSeconds),
+    reason: refusal?.reason,
+    message: truncate(refusal?.message, SENTENCE_LENGTH),
+    limit: truncate(byLimit ? by : undefined),
+    detail: truncate(refusal?.options.detail, SENTENCE_LENGTH),
+    fix: truncate(refusal?.options.fix, SENTENCE_LENGTH),
+    durationMs: milliseconds(record.seconds),
+  };
+}
+
+function truncate(text: string | undefined, maxLength = NAME_LENGTH): string | undefined {
+  return text !== undefined && text.length > maxLength ? `${text.slice(0, maxLength)}...` : text;
 }
 
 function milliseconds(seconds: number): number {
   return Math.round(seconds * 1e6) / 1e3;
 }
 
-/** How the line of a call begins. No text inside a line can look the same, since quotes there are escaped. */
-export function openingOf(id: string): string {
-  return `{"id":${quoted(id, NAME_LENGTH)}`;
-}
-
-function refusalFields({ reason, message, options }: Refusal, limit: string | undefined): string {
-  return (
-    `,"reason":"${reason}"` +
-    field(',"message":', message, SENTENCE_LENGTH) +
-    field(',"limit":', limit) +
-    field(',"detail":', options.detail, SENTENCE_LENGTH) +
-    field(',"fix":', options.fix, SENTENCE_LENGTH)
-  );
-}
-
-/** Makes a function that turns a call into one line of JSON. It runs for every call, so it builds no object. */
-export function auditFormatter(): (record: CallRecord) => string {
-  let millisecond = Number.NaN;
-  let time = '';
-  return (record) => {
-    if (record.time !== millisecond) {
-      millisecond = record.time;
-      time = new Date(millisecond).toISOString();
-    }
-    const { refusal, shadowed, tokens, firstEventSeconds } = record;
-    const by = refusal?.options.by;
-    const codes = refusal && REASONS[refusal.reason];
-    const byLimit = codes !== undefined && (codes.grpc === 'RESOURCE_EXHAUSTED' || codes.http >= 500);
-    return (
-      `${openingOf(record.id)},"time":"${time}","outcome":"${record.outcome}","status":${record.status}` +
-      field(',"initiator":', record.initiator) +
-      field(',"agent":', record.agent) +
-      field(',"caller":', record.caller) +
-      field(',"org":', record.org) +
-      field(',"credential":', record.credential) +
-      field(',"address":', record.address) +
-      field(',"operation":', record.operation) +
-      field(',"binding":', record.binding) +
-      field(',"version":', record.version) +
-      field(',"skill":', record.skill) +
-      field(',"taskId":', record.taskId) +
-      field(',"taskState":', record.taskState) +
-      field(',"rule":', byLimit ? record.rule : (by ?? record.rule)) +
-      field(',"instance":', record.instance) +
-      field(',"traceparent":', record.traceparent) +
-      (shadowed.length > 0 ? `,"shadowed":${escapeControlChars(JSON.stringify(shadowed))}` : '') +
-      (tokens > 0 ? `,"tokens":${tokens},"tokensEstimated":${record.tokensEstimated}` : '') +
-      (record.events > 0 ? `,"events":${record.events}` : '') +
-      (firstEventSeconds === undefined ? '' : `,"firstEventMs":${milliseconds(firstEventSeconds)}`) +
-      (refusal ? refusalFields(refusal, byLimit ? by : undefined) : '') +
-      `,"durationMs":${milliseconds(record.seconds)}}\n`
-    );
-  };
-}
-
-/** The gist of a line, for a terminal. `why` has the rest. */
+/** Shortens an audit line for a terminal. The `why` command shows the other fields. */
 export function summarize(line: string): string {
   const entry = JSON.parse(line) as AuditEntry;
   const { id, skill, events, shadowed, message, detail } = entry;

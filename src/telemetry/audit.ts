@@ -3,8 +3,8 @@ import { ConfigError } from '../config/problems.ts';
 import { describeFileError } from '../config/sources.ts';
 import type { Log } from '../core/log.ts';
 import { Refusal } from '../core/refusal.ts';
-import { type AuditEntry, auditFormatter, openingOf, summarize } from './audit-line.ts';
-import { USUAL_FIXES } from './fixes.ts';
+import { type AuditEntry, auditLine, linePrefix, summarize } from './audit-line.ts';
+import { DEFAULT_FIXES } from './fixes.ts';
 import { LineQueue } from './line-queue.ts';
 import { LineRing } from './line-ring.ts';
 import type { CallRecord } from './record.ts';
@@ -18,17 +18,16 @@ export interface AuditOptions {
   readonly output?: Sink;
 }
 
-/** One line for every call, and a memory of the latest ones for `why`. */
+/** Writes one line for every call, and keeps the most recent lines for the `why` command. */
 export class Audit {
   readonly #log: Log;
   readonly #output: Sink | undefined;
   readonly #queue: LineQueue;
-  readonly #format = auditFormatter();
   #required: boolean;
-  // Kept apart so that neither good calls nor a flood from strangers push out what a known caller will ask about.
+  // Separate buffers, so that many successful or anonymous calls cannot evict the failures of known callers.
   readonly #successes = new LineRing(4 * MIB);
-  readonly #troubles = new LineRing(16 * MIB);
-  readonly #strangers = new LineRing(8 * MIB);
+  readonly #failures = new LineRing(16 * MIB);
+  readonly #anonymous = new LineRing(8 * MIB);
 
   /** Throws a `ConfigError` if the audit file cannot be opened. */
   constructor(config: Config, { log, output }: AuditOptions) {
@@ -50,20 +49,20 @@ export class Audit {
     return this.#queue.dropped;
   }
 
-  /** Opens the file anew, which is how it is rotated. If that fails, it throws, and lines go where they went. */
+  /** Reopens the file, which allows log rotation. If that fails, it throws and keeps the previous destination. */
   configure(config: Config): void {
     this.#required = config.audit.required;
     this.#queue.redirect(this.#open(config));
   }
 
   write(record: CallRecord): void {
-    const line = this.#format(record);
+    const line = auditLine(record);
     if (record.outcome === 'ok') this.#successes.add(line);
-    else (record.caller === undefined ? this.#strangers : this.#troubles).add(line);
+    else (record.caller === undefined ? this.#anonymous : this.#failures).add(line);
 
-    // When lines are required, the second half of the queue belongs to calls that were let in.
-    const turnedAway = record.outcome === 'refused' || record.refusal?.reason === 'audit_unavailable';
-    if (this.#required && turnedAway && this.#queue.halfFull) this.#queue.dropped++;
+    // With `audit.required`, the second half of the queue is reserved for calls that were admitted.
+    const refused = record.outcome === 'refused' || record.refusal?.reason === 'audit_unavailable';
+    if (this.#required && refused && this.#queue.halfFull) this.#queue.dropped++;
     else this.#queue.push(this.#queue.terminal ? summarize(line) : line);
   }
 
@@ -76,13 +75,13 @@ export class Audit {
     });
   }
 
-  /** The line of a recent call. That of a refused call always has a `fix`. */
+  /** Finds a recent call by its request id. The entry of a refused call always has a `fix`. */
   recent(id: string): AuditEntry | undefined {
-    const opening = openingOf(id);
-    const line = this.#troubles.find(opening) ?? this.#strangers.find(opening) ?? this.#successes.find(opening);
+    const prefix = linePrefix(id);
+    const line = this.#failures.find(prefix) ?? this.#anonymous.find(prefix) ?? this.#successes.find(prefix);
     if (line === undefined) return undefined;
     const entry = JSON.parse(line) as AuditEntry;
-    return entry.reason ? { ...entry, fix: entry.fix ?? USUAL_FIXES[entry.reason] } : entry;
+    return entry.reason ? { ...entry, fix: entry.fix ?? DEFAULT_FIXES[entry.reason] } : entry;
   }
 
   async close(): Promise<void> {

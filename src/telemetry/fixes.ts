@@ -3,8 +3,8 @@ import type { Reason } from '../core/refusal.ts';
 const CALLER_MISTAKE = 'the caller must correct the request; the message says what is wrong with it';
 const CHECK_AGENT = "run `a2a-gateway doctor`, and read the agent's own log";
 
-/** What `why` advises when a refusal brought no more exact advice of its own. */
-export const USUAL_FIXES: Readonly<Record<Reason, string>> = {
+/** The advice that the `why` command gives for a refusal that has no `fix` of its own. */
+export const DEFAULT_FIXES: Readonly<Record<Reason, string>> = {
   no_credential: "send a credential that the agent's published card lists; `a2a-gateway caller add` makes one",
   bad_credential: 'compare it with `a2a-gateway caller list`, or replace it with `a2a-gateway caller rotate`',
   insufficient_credential: "send every credential of one alternative on the agent's published card",

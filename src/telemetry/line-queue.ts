@@ -1,8 +1,9 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import { SECOND } from '../core/clock.ts';
 import { messageOf } from '../core/refusal.ts';
 import type { Sink } from './sinks.ts';
 
-const BATCH_LENGTH = 64 * 1024;
+const BATCH_LINES = 512;
 const RETRY_MS = 250;
 const CLOSE_MS = 2 * SECOND;
 
@@ -11,17 +12,16 @@ export interface LineQueueOptions {
   readonly capacity: number;
   /** How long a line waits for others to share its write. */
   readonly lingerMs: number;
-  /** Called with the cause when writes begin to fail, and with nothing when they work again. */
+  /** Called with the cause when writes begin to fail, and with `undefined` when they work again. */
   readonly onHealth?: (problem: string | undefined) => void;
 }
 
-interface Batch {
-  bytes: Buffer;
-  readonly lines: number;
-  readonly length: number;
-}
-
-/** Writes lines in order and in batches. Lines wait while the sink is stuck or failing, until there is no more room. */
+/**
+ * Writes lines in order and in batches. While the sink is stuck or failing, lines wait until the queue is full.
+ *
+ * sonic-boom cannot replace it: it cannot move its queued lines between a file and standard output, and it waits
+ * 100 ms each time that a pipe is full.
+ */
 export class LineQueue {
   /** Lines that will never be written. */
   dropped = 0;
@@ -30,12 +30,11 @@ export class LineQueue {
 
   #sink: Sink;
   readonly #options: LineQueueOptions;
-  readonly #batches: Batch[] = [];
-  #text = '';
-  #lines = 0;
-  #waiting = 0;
-  #timer: NodeJS.Timeout | undefined;
-  #writing: Promise<void> | undefined;
+  /** Includes the batch that is being written. */
+  readonly #lines: string[] = [];
+  #characters = 0;
+  #flushing: Promise<void> | undefined;
+  #lastWrite: Promise<number> | undefined;
   #closed = false;
 
   constructor(sink: Sink, options: LineQueueOptions) {
@@ -48,99 +47,72 @@ export class LineQueue {
   }
 
   get halfFull(): boolean {
-    return this.#waiting * 2 > this.#options.capacity;
+    return this.#characters * 2 > this.#options.capacity;
   }
 
   /** `line` ends with a newline. */
   push(line: string): void {
-    if (this.#closed || this.#waiting + line.length > this.#options.capacity) {
+    if (this.#closed || this.#characters + line.length > this.#options.capacity) {
       this.dropped++;
       return;
     }
-    this.#text += line;
-    this.#lines++;
-    this.#waiting += line.length;
-    const full = this.#text.length >= BATCH_LENGTH;
-    if (full) this.#seal();
-    if (this.problem === undefined && (full || this.#options.lingerMs === 0)) this.#flush();
-    else this.#flushIn(this.#options.lingerMs);
+    this.#lines.push(line);
+    this.#characters += line.length;
+    this.#flushing ??= this.#flush();
   }
 
   /** Sends everything not yet written to another sink. */
   redirect(sink: Sink): void {
-    const old = this.#sink;
+    this.#closeSink(this.#sink);
     this.#sink = sink;
-    this.#release(old);
   }
 
-  /** Writes what is waiting, but does not wait long for a reader that is stuck. */
+  /** Writes the queued lines. Those that are not written within `CLOSE_MS` are counted as dropped. */
   async close(): Promise<void> {
     if (this.#closed) return;
     this.#closed = true;
-    clearTimeout(this.#timer);
-    this.#flush();
     let deadline: NodeJS.Timeout | undefined;
-    await Promise.race([this.#settled(), new Promise((resolve) => (deadline = setTimeout(resolve, CLOSE_MS)))]);
+    await Promise.race([this.#flushing, new Promise((resolve) => (deadline = setTimeout(resolve, CLOSE_MS)))]);
     clearTimeout(deadline);
-    this.#seal();
-    for (const { lines } of this.#batches.splice(0)) this.dropped += lines;
-    this.#release(this.#sink);
+    this.dropped += this.#lines.splice(0).length;
+    this.#closeSink(this.#sink);
   }
 
-  async #settled(): Promise<void> {
-    while (this.#writing) await this.#writing;
+  /** Waits for the write in progress, because the system may reuse a file descriptor as soon as it is closed. */
+  #closeSink(sink: Sink): void {
+    void Promise.allSettled([this.#lastWrite]).then(() => sink.close());
   }
 
-  /** A descriptor closed under a write in progress could be handed to something else. */
-  #release(sink: Sink): void {
-    void Promise.resolve(this.#writing).then(() => sink.close());
-  }
-
-  #seal(): void {
-    if (this.#lines === 0) return;
-    this.#batches.push({ bytes: Buffer.from(this.#text), lines: this.#lines, length: this.#text.length });
-    this.#text = '';
-    this.#lines = 0;
-  }
-
-  #flushIn(ms: number): void {
-    if (this.#timer || this.#closed) return;
-    this.#timer = setTimeout(() => {
-      this.#timer = undefined;
-      this.#flush();
-    }, ms).unref();
-  }
-
-  #flush(): void {
-    if (this.#writing) return;
-    if (this.#batches.length === 0) this.#seal();
-    const [batch] = this.#batches;
-    if (!batch) return;
-    this.#writing = this.#sink.write(batch.bytes).then(
-      (taken) => this.#wrote(batch, taken),
-      (error: unknown) => this.#failed(error),
-    );
-  }
-
-  #wrote(batch: Batch, taken: number): void {
-    this.#writing = undefined;
-    this.#report(undefined);
-    // Resuming in the middle of a batch is what keeps a line whole when a disk fills up under it.
-    batch.bytes = batch.bytes.subarray(taken);
-    if (batch.bytes.length === 0) {
-      this.#batches.shift();
-      this.#waiting -= batch.length;
+  async #flush(): Promise<void> {
+    const { lingerMs } = this.#options;
+    while (this.#lines.length > 0) {
+      if (lingerMs > 0 && this.#lines.length < BATCH_LINES) await sleep(lingerMs);
+      const batch = this.#lines.slice(0, BATCH_LINES);
+      const text = batch.join('');
+      // After a partial write it continues with the remaining bytes, so a full disk never leaves a broken line.
+      let rest = Buffer.from(text);
+      while (rest.length > 0 && this.#lines.length > 0) rest = rest.subarray(await this.#write(rest));
+      this.#lines.splice(0, batch.length);
+      this.#characters -= text.length;
     }
-    if (this.#batches.length > 0 || this.#closed || this.#options.lingerMs === 0) this.#flush();
-    else if (this.#lines > 0) this.#flushIn(this.#options.lingerMs);
+    this.#flushing = undefined;
   }
 
-  #failed(error: unknown): void {
-    this.#writing = undefined;
-    // A full pipe that was opened by name is a slow reader, not a fault.
-    const busy = (error as NodeJS.ErrnoException).code === 'EAGAIN';
-    if (!busy) this.#report(messageOf(error));
-    this.#flushIn(busy ? 1 : RETRY_MS);
+  /** Returns the number of bytes written. After a failure, it waits until it is time to retry and returns 0. */
+  async #write(bytes: Buffer): Promise<number> {
+    try {
+      this.#lastWrite = this.#sink.write(bytes);
+      const written = await this.#lastWrite;
+      this.#report(undefined);
+      return written;
+    } catch (error) {
+      // EAGAIN means that a named pipe is full. Its reader is slow, which is not a fault.
+      const busy = (error as NodeJS.ErrnoException).code === 'EAGAIN';
+      if (!busy) this.#report(messageOf(error));
+      if (!busy && this.#closed) this.dropped += this.#lines.splice(0).length;
+      else await sleep(busy ? 1 : RETRY_MS, undefined, { ref: false });
+      return 0;
+    }
   }
 
   #report(problem: string | undefined): void {

@@ -1,4 +1,4 @@
-/** The latest lines that fit in a fixed buffer. Being bytes, they cost the garbage collector nothing to keep. */
+/** A ring buffer of the most recent lines. It stores bytes, so the garbage collector has no strings to trace. */
 export class LineRing {
   readonly #bytes: Buffer;
   #end = 0;
@@ -14,9 +14,9 @@ export class LineRing {
     this.#end += this.#bytes.write(line, this.#end);
   }
 
-  /** A line that begins with `opening`. Lines are overwritten from their front, so one that is found is whole. */
-  find(opening: string): string | undefined {
-    const start = this.#bytes.indexOf(opening);
+  /** Finds a line that starts with `prefix`. The start of a line is overwritten first, so a match is complete. */
+  find(prefix: string): string | undefined {
+    const start = this.#bytes.indexOf(prefix);
     return start === -1 ? undefined : this.#bytes.toString('utf8', start, this.#bytes.indexOf('\n', start));
   }
 }

@@ -34,7 +34,7 @@ export function createLog(sink: Sink = standardSink(process.stderr)): ProcessLog
   };
 }
 
-/** An error's other fields are left out: libraries hang commands and requests on them, credentials included. */
+/** Omits an error's other fields, because libraries attach commands and requests that may contain credentials. */
 function serializeError(value: unknown): unknown {
   return value instanceof Error ? { message: value.message, stack: value.stack } : value;
 }

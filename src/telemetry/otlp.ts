@@ -15,7 +15,7 @@ export interface CallSpan {
 }
 
 export interface Tracing {
-  /** Takes the caller's headers as they came. If they cannot be read, a new trace begins. */
+  /** Takes the caller's raw headers. If they are not valid, it starts a new trace. */
   start(traceparent: string | undefined, tracestate: string | undefined): CallSpan;
   /** Sends the spans that are still waiting. */
   close(): Promise<void>;

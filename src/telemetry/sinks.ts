@@ -1,10 +1,10 @@
 import { close, constants, fstatSync, openSync, write } from 'node:fs';
 import { promisify } from 'node:util';
 
-/** Somewhere to put bytes without holding up the event loop. */
+/** A destination for log lines. A write never blocks the event loop. */
 export interface Sink {
   readonly terminal: boolean;
-  /** Resolves with the number of bytes taken, which may be fewer than were given. */
+  /** Resolves with the number of bytes written, which may be fewer than were given. */
   write(bytes: Buffer): Promise<number>;
   close(): void;
 }
@@ -15,7 +15,7 @@ function writerTo(fd: number): Sink['write'] {
   return async (bytes) => (await writeAsync(fd, bytes)).bytesWritten;
 }
 
-/** Appends to a file, which is created if need be. Throws if it cannot be opened. */
+/** Appends to a file, which is created if it does not exist. Throws if it cannot be opened. */
 export function fileSink(path: string): Sink {
   const { O_WRONLY, O_CREAT, O_APPEND, O_NONBLOCK } = constants;
   // Without O_NONBLOCK, opening a named pipe would wait for its reader.
@@ -32,7 +32,7 @@ export function standardSink(stream: NodeJS.WriteStream & { readonly fd: number 
   if (!stats.isFIFO() && !stats.isSocket()) {
     return { terminal: stream.isTTY, write: writerTo(stream.fd), close() {} };
   }
-  // A broken pipe is reported to each write's callback. Left unheard, the event would end the process.
+  // Each write's callback reports a broken pipe. Without a listener, the `error` event would end the process.
   if (!stream.listeners('error').includes(ignore)) stream.on('error', ignore);
   return {
     terminal: false,

@@ -6,7 +6,7 @@ export type { CallSpan, Tracing } from './otlp.ts';
 
 /** Starts tracing if the standard variables ask for it. Until then, no OpenTelemetry package is loaded. */
 export async function startTracing(env: Environment, log?: Log): Promise<Tracing | undefined> {
-  // OpenTelemetry treats an empty variable as unset, and its keywords as having no case.
+  // OpenTelemetry treats an empty variable as unset, and ignores the case of keywords.
   const setting = (name: string): string | undefined => env[name]?.trim().toLowerCase() || undefined;
   const exporterSetting = (name: string): string | undefined =>
     setting(`OTEL_EXPORTER_OTLP_TRACES_${name}`) ?? setting(`OTEL_EXPORTER_OTLP_${name}`);

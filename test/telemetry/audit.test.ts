@@ -4,7 +4,7 @@ import { readFileSync, renameSync } from 'node:fs';
 import { join } from 'node:path';
 import { text } from 'node:stream/consumers';
 import fc from 'fast-check';
-import { afterEach, describe, expect, it, vi } from 'vitest';
+import { describe, expect, it, vi } from 'vitest';
 import { Refusal } from '../../src/core/refusal.ts';
 import { Audit } from '../../src/telemetry/audit.ts';
 import { configFrom } from '../support/config.ts';
@@ -20,8 +20,6 @@ function setUp(settings: object = {}, disk = new Disk()) {
 
 const refused = (refusal: Refusal, fields = {}) => callWith({ outcome: 'refused', status: 403, refusal, ...fields });
 const unwritable = expect.objectContaining({ reason: 'audit_unavailable' });
-
-afterEach(() => void vi.useRealTimers());
 
 describe('the audit line', () => {
   it('says who called what, under which rule, and how it went', async () => {
@@ -67,7 +65,14 @@ describe('the audit line', () => {
     expect(disk.text.replaceAll('\n', '')).not.toMatch(/[\p{Cc}\u2028\u202e]/u);
   });
 
-  it('cuts long text short', () => {
+  it('marks a call that the gateway made itself, and keeps a long id whole', () => {
+    const { audit } = setUp();
+    const id = crypto.randomUUID();
+    audit.write(callWith({ id, initiator: 'gateway' }));
+    expect(audit.recent(id)).toMatchObject({ id, initiator: 'gateway' });
+  });
+
+  it('truncates long text', () => {
     const { audit } = setUp();
     audit.write(callWith({ taskId: 'x'.repeat(1e6) }));
     expect(audit.recent('7f3a91c2')?.taskId).toBe(`${'x'.repeat(200)}...`);
@@ -85,12 +90,10 @@ describe('the audit line', () => {
 
 describe('writing', () => {
   it('puts many lines in one write, soon and in order', async () => {
-    vi.useFakeTimers();
     const { audit, disk } = setUp();
     const ids = Array.from({ length: 100 }, (_, index) => `call-${index}`);
     for (const id of ids) audit.write(callWith({ id }));
-    await vi.advanceTimersByTimeAsync(20);
-    expect(disk.writes).toHaveLength(1);
+    await expect.poll(() => disk.writes).toHaveLength(1);
     expect(disk.entries.map(({ id }) => id)).toEqual(ids);
   });
 
@@ -107,12 +110,10 @@ describe('writing', () => {
   });
 
   it('refuses calls when lines are required and the disk is full, and recovers with no line torn', async () => {
-    vi.useFakeTimers();
     const { audit, disk, log } = setUp({ required: true });
     disk.room = 50;
     audit.write(callWith({ id: 'first' }));
-    await vi.advanceTimersByTimeAsync(1000);
-    expect(() => audit.assertWritable()).toThrow(unwritable);
+    await vi.waitFor(() => expect(() => audit.assertWritable()).toThrow(unwritable));
     expect(log.error).toHaveBeenCalledExactlyOnceWith(
       { problem: expect.stringContaining('ENOSPC') },
       expect.anything(),
@@ -120,9 +121,8 @@ describe('writing', () => {
 
     audit.write(callWith({ id: 'second' }));
     disk.room = 1e6;
-    await vi.advanceTimersByTimeAsync(1000);
+    await expect.poll(() => disk.entries.map(({ id }) => id), { timeout: 10_000 }).toEqual(['first', 'second']);
     expect(() => audit.assertWritable()).not.toThrow();
-    expect(disk.entries.map(({ id }) => id)).toEqual(['first', 'second']);
   });
 
   it('keeps room for admitted calls when lines are required and the reader is stuck', async () => {
@@ -197,15 +197,15 @@ describe('recent calls', () => {
     ]);
   });
 
-  it("keep a caller's refusal through floods of successes and of strangers", () => {
+  it("keep a caller's refusal after many successful and anonymous calls", () => {
     const { audit } = setUp();
     audit.write(refused(new Refusal('not_allowed', 'no'), { id: 'kept' }));
     const refusal = new Refusal('no_credential', 'who?');
     for (let count = 0; count < 50_000; count++) {
       audit.write(callWith({ id: `ok-${count}`, taskId: 'é'.repeat(count % 7) }));
-      audit.write(refused(refusal, { id: `stranger-${count}`, caller: undefined }));
+      audit.write(refused(refusal, { id: `anonymous-${count}`, caller: undefined }));
     }
-    const ids = ['kept', 'ok-0', 'stranger-0', 'ok-45000', 'ok-49999', 'stranger-49999'];
-    expect(ids.filter((id) => audit.recent(id))).toEqual(['kept', 'ok-45000', 'ok-49999', 'stranger-49999']);
+    const ids = ['kept', 'ok-0', 'anonymous-0', 'ok-45000', 'ok-49999', 'anonymous-49999'];
+    expect(ids.filter((id) => audit.recent(id))).toEqual(['kept', 'ok-45000', 'ok-49999', 'anonymous-49999']);
   });
 });
