@@ -1,6 +1,6 @@
 export type CircuitState = 'closed' | 'open' | 'half-open';
 
-/** Opens after some failures in a row, then lets one call through in each period until one succeeds. */
+/** A circuit breaker. It opens after consecutive failures, then allows one trial call per period until one succeeds. */
 export class Circuit {
   #failures = 0;
   #trialAt = 0;
@@ -16,12 +16,12 @@ export class Circuit {
     return this.#trying || this.waitMs === 0 ? 'half-open' : 'open';
   }
 
-  /** Until the next trial. */
+  /** The time until the next trial call is allowed. */
   get waitMs(): number {
     return Math.max(0, this.#trialAt - performance.now());
   }
 
-  /** A trial is spent when it starts, so one that never reports back cannot hold the circuit open. */
+  /** The next period starts when a trial starts, so a trial that never finishes cannot keep the circuit open. */
   admit(): boolean {
     if (this.#failures < this.threshold) return true;
     if (this.waitMs > 0) return false;
@@ -30,14 +30,14 @@ export class Circuit {
     return true;
   }
 
-  /** Returns whether this closed it. */
+  /** Returns whether this success closed the circuit. */
   succeeded(): boolean {
     const wasOpen = this.#failures >= this.threshold;
     this.#failures = 0;
     return wasOpen;
   }
 
-  /** Returns whether this opened it. */
+  /** Returns whether this failure opened the circuit. */
   failed(): boolean {
     if (++this.#failures < this.threshold) return false;
     this.#trialAt = performance.now() + this.openMs;

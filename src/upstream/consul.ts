@@ -23,7 +23,7 @@ export class ConsulWatch {
     readonly timeouts: { readonly connect: number },
   ) {}
 
-  /** The instances' URLs: at once the first time and after a failure, otherwise when they may have changed. */
+  /** Returns the instances' URLs. It waits for a change, except on the first call and after a failure. */
   async next(signal: AbortSignal): Promise<string[]> {
     const { consul, address, token, tag, scheme } = this.service;
     const since = this.#index;
@@ -43,7 +43,7 @@ export class ConsulWatch {
     const entries = healthyEntries.safeParse(JSON.parse(reply.body.toString()));
     if (!entries.success) throw new Error(`${origin} did not answer with a list of service instances`);
 
-    // An index that went back belongs to a Consul that was rebuilt, and waiting on it would miss changes.
+    // The index decreases if Consul was rebuilt. A query that waited for the old index would miss changes.
     const index = Number(reply.headers['x-consul-index']);
     this.#index = index >= since ? index : 0;
     return entries.data

@@ -9,13 +9,12 @@ import { rejectedGateway } from './errors.ts';
 import { replaceHeader } from './headers.ts';
 import type { UpstreamSettings } from './settings.ts';
 
-/** What the gateway shows the agent. */
+/** The gateway's own credential for an agent. */
 export interface UpstreamCredential {
-  /** Returns a promise only if the credential has to be fetched first. */
-  prepare(): Promise<void> | undefined;
-  addTo(headers: readonly string[]): string[];
-  /** The agent turned it down. */
-  rejected(): void;
+  /** Returns the headers with the credential added. Rejects with a refusal if a token cannot be fetched. */
+  addTo(headers: readonly string[]): Promise<readonly string[]>;
+  /** Called when the agent has rejected the credential. */
+  invalidate(): void;
 }
 
 interface Options {
@@ -25,27 +24,22 @@ interface Options {
 
 export function credentialFor(settings: UpstreamSettings, options: Options): UpstreamCredential {
   const { auth } = settings;
-  const fixed = (addTo: UpstreamCredential['addTo']): UpstreamCredential => ({
-    prepare: () => undefined,
-    addTo,
-    rejected: () => {},
-  });
-  if (typeof auth !== 'object') return fixed((headers) => headers.slice());
+  if (typeof auth !== 'object') return { addTo: async (headers) => headers, invalidate() {} };
   if ('tokenUrl' in auth) return new ClientCredentials(auth, settings, options);
   const name = auth.header.toLowerCase();
-  return fixed((headers) => replaceHeader(headers, name, auth.value));
+  return { addTo: async (headers) => replaceHeader(headers, name, auth.value), invalidate() {} };
 }
 
 /** The least time between token requests, however many calls fail meanwhile. */
 const COOLDOWN_MS = SECOND;
-const UNSTATED_LIFETIME_MS = 5 * MINUTE;
+const DEFAULT_LIFETIME_MS = 5 * MINUTE;
 
-const granted = z.object({
+const tokenResponse = z.object({
   access_token: headerValue,
   expires_in: z.coerce.number().positive().optional().catch(undefined),
 });
 /** Only the code is kept, since a description may repeat what was sent. */
-const denied = z.object({ error: z.string().regex(/^\w{1,64}$/) });
+const errorResponse = z.object({ error: z.string().regex(/^\w{1,64}$/) });
 
 /** A bearer token by client_credentials (RFC 6749, section 4.4), renewed in the background before it expires. */
 class ClientCredentials implements UpstreamCredential {
@@ -55,7 +49,7 @@ class ClientCredentials implements UpstreamCredential {
   #header = '';
   #renewAt = 0;
   #expiresAt = 0;
-  #askedAt = 0;
+  #requestedAt = 0;
   /** The latest token request. Calls share it while it runs, and share its failure during the cooldown. */
   #request: Promise<void> | undefined;
   #running = false;
@@ -66,18 +60,14 @@ class ClientCredentials implements UpstreamCredential {
     this.#options = options;
   }
 
-  prepare(): Promise<void> | undefined {
+  async addTo(headers: readonly string[]): Promise<string[]> {
     const now = this.#options.clock();
-    if (now < this.#renewAt) return undefined;
-    if (!this.#running && Math.abs(now - this.#askedAt) >= COOLDOWN_MS) this.#renew(now);
-    return now < this.#expiresAt ? undefined : this.#request;
-  }
-
-  addTo(headers: readonly string[]): string[] {
+    if (now >= this.#renewAt && !this.#running && Math.abs(now - this.#requestedAt) >= COOLDOWN_MS) this.#renew(now);
+    if (now >= this.#expiresAt) await this.#request;
     return replaceHeader(headers, 'authorization', this.#header);
   }
 
-  rejected(): void {
+  invalidate(): void {
     this.#renewAt = 0;
     this.#expiresAt = 0;
   }
@@ -87,7 +77,7 @@ class ClientCredentials implements UpstreamCredential {
     this.#running = true;
     this.#request = this.#fetchToken(now).finally(() => {
       this.#running = false;
-      this.#askedAt = clock();
+      this.#requestedAt = clock();
     });
     this.#request.catch((error: unknown) => {
       log.warn({ agent: this.#settings.agent, cause: asRefusal(error).options.detail }, 'no token for the agent');
@@ -102,12 +92,12 @@ class ClientCredentials implements UpstreamCredential {
     });
     if (status >= 500 || status === 429) throw this.#unavailable(`${where} answered ${status}`);
     const json = parseJson(body);
-    const token = granted.safeParse(json).data;
+    const token = tokenResponse.safeParse(json).data;
     if (status !== 200 || token === undefined) {
-      const code = denied.safeParse(json).data?.error ?? 'with no token';
+      const code = errorResponse.safeParse(json).data?.error ?? 'with no token';
       throw rejectedGateway(this.#settings, `${where} answered ${status} ${code}`);
     }
-    const lifetime = token.expires_in === undefined ? UNSTATED_LIFETIME_MS : token.expires_in * SECOND;
+    const lifetime = token.expires_in === undefined ? DEFAULT_LIFETIME_MS : token.expires_in * SECOND;
     this.#header = `Bearer ${token.access_token}`;
     this.#renewAt = now + lifetime * 0.75;
     this.#expiresAt = now + lifetime * 0.95;

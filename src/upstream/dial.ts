@@ -19,7 +19,7 @@ export class ConnectTimeout extends Error {}
 export async function dial({ addresses, port, timeoutMs, tls, background }: DialOptions): Promise<Socket> {
   const answers = addresses.map((address) => ({ address, family: isIP(address) }));
   let socket = connect({
-    // Node asks `lookup` only about a host that is not an IP address.
+    // Node calls `lookup` only for a host that is not an IP address.
     host: addresses.length === 1 ? addresses[0] : 'instance',
     lookup: (_host, _options, done) => process.nextTick(done, null, answers),
     autoSelectFamily: true,

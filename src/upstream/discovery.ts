@@ -27,11 +27,11 @@ export async function resolveInstances(url: URL, resolver: Resolver, timeoutMs: 
   const name = formatAddress({ host, port });
   const addresses = isIP(host) === 0 ? await addressesOf(host, resolver, timeoutMs) : [host];
   if (isIP(host) !== 0 || isLoopback(host)) return [{ id: name, url, host, port, addresses }];
-  return machines(addresses).map((own) => ({ id: `${name}@${own[0]}`, url, host, port, addresses: own }));
+  return groupByMachine(addresses).map((own) => ({ id: `${name}@${own[0]}`, url, host, port, addresses: own }));
 }
 
-/** The two families name the same machines twice. Which address goes with which is known only if there is one. */
-function machines(addresses: readonly string[]): string[][] {
+/** Groups addresses by machine. IPv4 and IPv6 addresses can be paired only if there is one IPv4 address. */
+function groupByMachine(addresses: readonly string[]): string[][] {
   const v4 = addresses.filter((address) => isIP(address) === 4);
   const v6 = addresses.filter((address) => isIP(address) === 6);
   return v4.length === 1 ? [[...v4, ...v6]] : (v4.length > 0 ? v4 : v6).map((address) => [address]);

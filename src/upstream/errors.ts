@@ -10,7 +10,7 @@ function fixFor({ agent, source }: UpstreamSettings, cause: string): string {
   if (/altnames|is not cert's CN/.test(cause)) return `set ${tls}.serverName to a name in the agent's certificate`;
   if (/certificate/.test(cause)) return `set ${tls}.ca to the authority behind the agent's certificate`;
   const running = `check that the agent is running where agents.${agent}.upstream says, with that scheme`;
-  // Under TLS 1.3, a server that wanted a client certificate may hang up after the handshake without saying why.
+  // Under TLS 1.3, a server that wanted a client certificate may close the connection without an alert.
   const secure = Array.isArray(source) ? source.some((url) => /^https:/i.test(url)) : source.scheme === 'https';
   if (!secure || !/closed|ECONNRESET|EPIPE/.test(cause)) return running;
   return `${running}; if it asks for a client certificate, set ${tls}.cert and key to one that it trusts`;

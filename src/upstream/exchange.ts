@@ -16,7 +16,7 @@ export interface UpstreamRequest {
   readonly body: Buffer | null;
   /** Present for gRPC. 0 means the upstream's own port. */
   readonly grpcPort?: number | undefined;
-  /** The instance that made the task or context which the call is about. */
+  /** The instance that created the task or context that the call refers to. */
   readonly instance?: string | undefined;
 }
 
@@ -24,7 +24,7 @@ export interface UpstreamRequest {
 export interface ReplyHandler {
   onHeaders(status: number, headers: ReplyHeaders): void;
   onData(chunk: Buffer): void;
-  /** Only gRPC has trailers, and not even it when the status came with the headers. */
+  /** `trailers` is set only for gRPC, and not when the gRPC status came with the headers. */
   onEnd(trailers: ReplyHeaders | undefined): void;
   onError(refusal: Refusal): void;
 }
@@ -34,7 +34,7 @@ export interface UpstreamCall {
   readonly instance: string;
   /** Whether the agent may have seen any of the call. */
   readonly sent: boolean;
-  /** Holds back data, the end and errors alike. */
+  /** Delays `onData`, `onEnd` and `onError` until `resume`. */
   pause(): void;
   resume(): void;
   abort(timedOut?: boolean): void;
@@ -43,40 +43,40 @@ export interface UpstreamCall {
 /** What all calls to one set of instances share. */
 export interface UpstreamTarget {
   readonly settings: UpstreamSettings;
-  readonly fleet: UpstreamPool;
+  readonly pool: UpstreamPool;
   readonly credential: UpstreamCredential;
-  /** Frees a call's place under `agentInFlight`. */
+  /** Stops counting a call against `agentInFlight`. */
   readonly release: () => void;
 }
 
 const UNAUTHENTICATED = String(GRPC_CODES.UNAUTHENTICATED);
 
-/** One call to an agent, from its first attempt to the last word to its handler. */
+/** One call to an agent. It picks an instance, retries once if nothing was sent, and relays the reply. */
 export class Exchange implements UpstreamCall, TransportListener {
   sent = false;
-  readonly #route: UpstreamTarget;
+  readonly #target: UpstreamTarget;
   readonly #grpc: boolean;
   #instance: Instance | undefined;
   #mayRetry = false;
+  /** Cleared once it is sent, so that its body can be freed while a stream continues. */
   #request: UpstreamRequest | undefined;
   #handler: ReplyHandler | undefined;
-  #wire: TransportStream | undefined;
-  #answered = false;
-  /** Nothing more will come from the agent, though the handler may not have heard all of it. */
-  #settled = false;
+  #stream: TransportStream | undefined;
+  #responded = false;
+  /** The agent will send nothing more, but events may still be queued for the handler. */
+  #closed = false;
   #paused = false;
-  /** What the handler has yet to be told, in order. */
-  #held: (() => void)[] | undefined;
+  /** Events that wait for the handler. While it is defined, new events are queued too. */
+  #queue: (() => void)[] | undefined;
 
   /** Throws a refusal if it is known already that no instance can take the call. */
-  constructor(route: UpstreamTarget, request: UpstreamRequest, handler: ReplyHandler) {
-    this.#route = route;
+  constructor(target: UpstreamTarget, request: UpstreamRequest, handler: ReplyHandler) {
+    this.#target = target;
     this.#request = request;
     this.#handler = handler;
     this.#grpc = request.grpcPort !== undefined;
-    // Just after a reload, discovery may not have answered yet.
-    const starting = route.fleet.discovered ? this.#start() : route.fleet.ready.then(() => this.#start());
-    starting?.catch((error: unknown) => this.#fail(asRefusal(error)));
+    if (target.pool.discovered) this.#chooseInstance(request);
+    void this.#send(request);
   }
 
   get instance(): string {
@@ -89,14 +89,14 @@ export class Exchange implements UpstreamCall, TransportListener {
 
   resume(): void {
     this.#paused = false;
-    if (this.#held !== undefined) this.#flushSoon();
+    if (this.#queue !== undefined) this.#scheduleFlush();
   }
 
   abort(timedOut = false): void {
-    if (timedOut && !this.#settled && !this.#answered) this.#instance?.failed(this.#grpc, 'no reply in time');
+    if (timedOut && !this.#closed && !this.#responded) this.#instance?.failed(this.#grpc, 'no reply in time');
     this.#handler = undefined;
-    this.#held = undefined;
-    this.#hangUp();
+    this.#queue = undefined;
+    this.#cancel();
   }
 
   onRequestStart(): void {
@@ -105,44 +105,37 @@ export class Exchange implements UpstreamCall, TransportListener {
   }
 
   onResponseStart(status: number, headers: ReplyHeaders): void {
-    this.#answered = true;
-    // Any caller can provoke a 500, so only the statuses that speak of the server itself count against it.
+    this.#responded = true;
+    // Any caller can cause a 500, so only the statuses that describe the server itself count as failures.
     if (status >= 502 && status <= 504) this.#instance?.failed(this.#grpc, `it answered ${status}`);
     else this.#instance?.succeeded(this.#grpc);
-    if ((status === 401 || headers['grpc-status'] === UNAUTHENTICATED) && this.#refuseAsOurs()) return;
-    try {
-      this.#handler?.onHeaders(status, headers);
-    } catch (error) {
-      this.#fail(asRefusal(error));
-    }
+    if ((status === 401 || headers['grpc-status'] === UNAUTHENTICATED) && this.#failAsGatewayRejected()) return;
+    this.#run(() => this.#handler?.onHeaders(status, headers));
   }
 
   onResponseData(chunk: Buffer): boolean {
-    if (this.#paused || this.#held !== undefined) {
-      this.#hold(() => this.#tellData(chunk));
-      return false;
-    }
-    this.#tellData(chunk);
-    return true;
+    return this.#runOrQueue(() => this.#handler?.onData(chunk));
   }
 
   onResponseEnd(trailers: ReplyHeaders | undefined): void {
-    this.#settle();
-    if (trailers?.['grpc-status'] === UNAUTHENTICATED && this.#refuseAsOurs()) return;
-    if (this.#paused || this.#held !== undefined) this.#hold(() => this.#tellEnd(trailers));
-    else this.#tellEnd(trailers);
+    this.#close();
+    if (trailers?.['grpc-status'] === UNAUTHENTICATED && this.#failAsGatewayRejected()) return;
+    this.#runOrQueue(() => {
+      this.#handler?.onEnd(trailers);
+      this.#handler = undefined;
+    });
   }
 
   onTransportError(error: unknown): void {
-    const { settings, fleet } = this.#route;
-    const failed = this.#instance;
-    this.#wire = undefined;
-    if (!this.#answered) failed?.failed(this.#grpc, error);
-    const other = this.#mayRetry && !this.sent ? fleet.next(this.#grpc, failed) : undefined;
-    if (other === undefined) return this.#fail((this.sent ? brokeOff : unreachable)(settings, this.instance, error));
+    const { settings, pool } = this.#target;
+    this.#stream = undefined;
+    if (!this.#responded) this.#instance?.failed(this.#grpc, error);
+    const unsent = this.#request;
+    const other = unsent && this.#mayRetry && pool.next(this.#grpc, this.#instance);
+    if (!other) return this.#fail((this.sent ? brokeOff : unreachable)(settings, this.instance, error));
     this.#mayRetry = false;
     this.#instance = other;
-    queueMicrotask(() => this.#attempt());
+    void this.#send(unsent);
   }
 
   onInvalidRequest(error: unknown): void {
@@ -150,88 +143,85 @@ export class Exchange implements UpstreamCall, TransportListener {
     this.#fail(new Refusal('invalid_request', message, { detail: messageOf(error) }));
   }
 
-  #start(): Promise<void> | undefined {
-    if (this.#request === undefined) return undefined;
-    const { fleet, credential } = this.#route;
-    this.#instance = fleet.choose(this.#request.instance, this.#grpc);
-    // Any other instance would answer that the task does not exist.
-    this.#mayRetry = this.#request.instance !== this.#instance.id;
-    const preparing = credential.prepare();
-    if (preparing === undefined) this.#attempt();
-    return preparing?.then(() => this.#attempt());
+  #chooseInstance(request: UpstreamRequest): Instance {
+    this.#instance = this.#target.pool.choose(request.instance, this.#grpc);
+    // A call about a task stays with that task's instance. Any other would answer that the task does not exist.
+    this.#mayRetry = request.instance !== this.#instance.id;
+    return this.#instance;
   }
 
-  #attempt(): void {
-    if (this.#request === undefined || this.#instance === undefined) return;
-    const { method, path, headers, body, grpcPort } = this.#request;
-    const outgoing = { method, path, headers: this.#route.credential.addTo(headers), body };
-    outgoing.headers.push('via', VIA);
-    const wire = this.#instance.send(outgoing, grpcPort, this);
-    if (!this.#settled) this.#wire = wire;
-  }
-
-  /** A caller must not be told to log in again when it is the gateway that was turned away. */
-  #refuseAsOurs(): boolean {
-    const { settings, credential } = this.#route;
-    if (settings.auth === 'passthrough') return false;
-    credential.rejected();
-    this.#fail(rejectedGateway(settings, `${this.instance} answered ${this.#grpc ? 'UNAUTHENTICATED' : 401}`));
-    return true;
-  }
-
-  #tellData(chunk: Buffer): void {
+  async #send(request: UpstreamRequest): Promise<void> {
+    const { pool, credential } = this.#target;
     try {
-      this.#handler?.onData(chunk);
+      // Just after a reload, discovery may not have finished yet.
+      if (!pool.discovered) await pool.ready;
+      const headers = await credential.addTo(request.headers);
+      if (this.#closed) return;
+      const instance = this.#instance ?? this.#chooseInstance(request);
+      const { method, path, body, grpcPort } = request;
+      const stream = instance.send({ method, path, headers: [...headers, 'via', VIA], body }, grpcPort, this);
+      if (!this.#closed) this.#stream = stream;
     } catch (error) {
-      this.#held = undefined;
       this.#fail(asRefusal(error));
     }
   }
 
-  #tellEnd(trailers: ReplyHeaders | undefined): void {
+  /** Passing on the 401 would tell the caller that its own credential is wrong. That is true only for `passthrough`. */
+  #failAsGatewayRejected(): boolean {
+    const { settings, credential } = this.#target;
+    if (settings.auth === 'passthrough') return false;
+    credential.invalidate();
+    this.#fail(rejectedGateway(settings, `${this.instance} answered ${this.#grpc ? 'UNAUTHENTICATED' : 401}`));
+    return true;
+  }
+
+  /** Returns false if the event was queued. */
+  #runOrQueue(event: () => void): boolean {
+    const ready = !this.#paused && this.#queue === undefined;
+    if (ready) this.#run(event);
+    else (this.#queue ??= []).push(() => this.#run(event));
+    return ready;
+  }
+
+  #run(event: () => void): void {
     try {
-      this.#handler?.onEnd(trailers);
-      this.#handler = undefined;
+      event();
     } catch (error) {
+      this.#queue = undefined;
       this.#fail(asRefusal(error));
     }
   }
 
   #fail(refusal: Refusal): void {
-    this.#hangUp();
-    this.#hold(() => {
+    this.#cancel();
+    (this.#queue ??= []).push(() => {
       const handler = this.#handler;
       this.#handler = undefined;
       handler?.onError(refusal);
     });
-    this.#flushSoon();
+    this.#scheduleFlush();
   }
 
-  #hangUp(): void {
-    this.#wire?.cancel();
-    this.#settle();
+  #cancel(): void {
+    this.#stream?.cancel();
+    this.#close();
   }
 
-  #settle(): void {
-    if (this.#settled) return;
-    this.#settled = true;
-    this.#wire = undefined;
+  #close(): void {
+    if (this.#closed) return;
+    this.#closed = true;
+    this.#stream = undefined;
     this.#request = undefined;
-    this.#route.release();
+    this.#target.release();
   }
 
-  #hold(tell: () => void): void {
-    this.#held ??= [];
-    this.#held.push(tell);
-  }
-
-  /** Not at once, for undici's parser cannot be resumed from inside any of its callbacks. */
-  #flushSoon(): void {
+  /** Uses a microtask, because undici's parser cannot be resumed from inside one of its callbacks. */
+  #scheduleFlush(): void {
     queueMicrotask(() => {
-      while (!this.#paused && this.#held?.length) this.#held.shift()?.();
+      while (!this.#paused && this.#queue?.length) this.#queue.shift()?.();
       if (this.#paused) return;
-      this.#held = undefined;
-      this.#wire?.resume();
+      this.#queue = undefined;
+      this.#stream?.resume();
     });
   }
 }

@@ -1,7 +1,7 @@
-/** How the gateway names itself among the proxies that a call has passed (RFC 9110, section 7.6.3). */
+/** The gateway's entry in the `Via` header (RFC 9110, section 7.6.3). */
 export const VIA = '1.1 a2a-gateway';
 
-/** A flat list of names and values as the object that node:http and node:http2 take. */
+/** Converts a flat list of names and values to the object that node:http and node:http2 take. */
 export function groupHeaders(flat: readonly string[]): Record<string, string | string[]> {
   const grouped: Record<string, string | string[]> = Object.create(null);
   for (let at = 0; at < flat.length; at += 2) {
@@ -13,7 +13,7 @@ export function groupHeaders(flat: readonly string[]): Record<string, string | s
   return grouped;
 }
 
-/** A copy in which `name` has this one value. Some servers read `_` in a name as `-`, so those spellings go too. */
+/** Returns a copy in which `name` has only this value. Some servers read `_` as `-`, so both spellings are removed. */
 export function replaceHeader(flat: readonly string[], name: string, value: string): string[] {
   const replaced = [name, value];
   for (let at = 0; at < flat.length; at += 2) {

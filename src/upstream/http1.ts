@@ -1,13 +1,13 @@
 import type { Socket } from 'node:net';
 import { Readable } from 'node:stream';
-import { type buildConnector, Client, type Dispatcher, errors, util } from 'undici';
-import type { TransportListener, TransportRequest, TransportStream } from './transport.ts';
+import { type buildConnector, Client, type Dispatcher, errors } from 'undici';
+import type { ReplyHeaders, TransportListener, TransportRequest, TransportStream } from './transport.ts';
 
 const LARGE_BODY = 64 * 1024;
 
 /**
- * HTTP/1.1 connections to one instance. undici's own pool looks through every connection to find a free one, and
- * each open stream holds one, so the free ones are kept on a stack here.
+ * HTTP/1.1 connections to one instance, with the idle ones on a stack. undici's `Pool` scans its connections for an
+ * idle one, and each open stream holds a connection, so there every call would be slower while many streams are open.
  */
 export class Http1Pool {
   #idle: Connection[] = [];
@@ -25,12 +25,12 @@ export class Http1Pool {
     return connection;
   }
 
-  giveBack(connection: Connection): void {
+  release(connection: Connection): void {
     if (this.#closed) connection.cancel();
     else this.#idle.push(connection);
   }
 
-  /** Forgets what a burst left behind. */
+  /** Removes the idle connections that have been closed. */
   prune(): void {
     this.#idle = this.#idle.filter((connection) => connection.open);
   }
@@ -41,28 +41,25 @@ export class Http1Pool {
   }
 }
 
-/** undici keeps a request until its reply ends, which may take hours. From a stream, a body is gone once written. */
-function forgettable(request: TransportRequest): Dispatcher.DispatchOptions {
+/** undici keeps a request until its reply ends, which may take hours. A streamed body is freed once written. */
+function withStreamedBody(request: TransportRequest): Dispatcher.DispatchOptions {
   const { body, headers } = request;
   if (body === null || body.length <= LARGE_BODY) return request;
-  // undici destroys it with whatever error the call's handler hears as well.
+  // undici destroys the stream with the same error that it reports to the handler.
   const stream = new Readable().on('error', () => {});
   stream.push(body);
   stream.push(null);
   return { ...request, headers: [...headers, 'content-length', String(body.length)], body: stream };
 }
 
-/**
- * Carries one call at a time, and is itself the handler of each. It implements the interface that undici 7 speaks
- * inside; the newer one costs two wrappers and a parse of the trailers for every call.
- */
+/** Carries one call at a time, and is undici's handler for that call. */
 class Connection implements TransportStream, Dispatcher.DispatchHandler {
   readonly #pool: Http1Pool;
   readonly #client: Client;
   #socket: Socket | undefined;
   #listener: TransportListener | undefined;
-  #resume: (() => void) | undefined;
-  #written = false;
+  /** Set once the current request has started. */
+  #controller: Dispatcher.DispatchController | undefined;
   /** Bytes of the body still to come; NaN if the agent gave no length. */
   #remaining = Number.NaN;
 
@@ -90,12 +87,12 @@ class Connection implements TransportStream, Dispatcher.DispatchHandler {
 
   send(request: TransportRequest, listener: TransportListener): void {
     this.#listener = listener;
-    this.#written = false;
-    this.#client.dispatch(forgettable(request), this);
+    this.#controller = undefined;
+    this.#client.dispatch(withStreamedBody(request), this);
   }
 
   resume(): void {
-    this.#resume?.();
+    this.#controller?.resume();
   }
 
   cancel(): void {
@@ -103,41 +100,38 @@ class Connection implements TransportStream, Dispatcher.DispatchHandler {
     void this.#client.destroy();
   }
 
-  onConnect(abort: (error: Error) => void): void {
-    // undici would write a request again after some kinds of close, and the agent may have acted on the first.
-    if (this.#written) return abort(new Error('the connection closed before the reply'));
-    this.#written = true;
+  onRequestStart(controller: Dispatcher.DispatchController): void {
+    // undici sends a request again after some kinds of close, but the agent may have acted on the first one.
+    if (this.#controller) return controller.abort(new Error('the connection closed before the reply'));
+    this.#controller = controller;
     this.#listener?.onRequestStart();
   }
 
-  onHeaders(status: number, raw: Buffer[], resume: () => void): boolean {
-    if (status < 200) return true;
-    const headers = util.parseHeaders(raw);
-    this.#resume = resume;
+  onResponseStart(_controller: Dispatcher.DispatchController, status: number, headers: ReplyHeaders): void {
+    if (status < 200) return;
     this.#remaining = Number(headers['content-length']);
     this.#listener?.onResponseStart(status, headers);
-    return true;
   }
 
-  onData(chunk: Buffer): boolean {
-    if (chunk.length === 0) return true;
+  onResponseData(controller: Dispatcher.DispatchController, chunk: Buffer): void {
+    if (chunk.length === 0) return;
     this.#remaining -= chunk.length;
-    // Pausing on the last byte would turn the agent's later close of an idle connection into a broken reply.
-    return this.#listener?.onResponseData(chunk) !== false || this.#remaining === 0;
+    // If it paused on the last byte and the agent then closed the idle connection, undici would report an error.
+    if (this.#listener?.onResponseData(chunk) === false && this.#remaining !== 0) controller.pause();
   }
 
-  onComplete(): void {
-    // undici takes even a reset for the end of a body that has no length.
+  onResponseEnd(controller: Dispatcher.DispatchController): void {
+    // For a body with no length, undici treats a connection reset as the normal end.
     const reset = this.#socket?.errored;
-    if (reset && this.#remaining !== 0) return this.onError(reset);
+    if (reset && this.#remaining !== 0) return this.onResponseError(controller, reset);
     const listener = this.#listener;
     if (listener === undefined) return;
     this.#listener = undefined;
     listener.onResponseEnd(undefined);
-    this.#pool.giveBack(this);
+    this.#pool.release(this);
   }
 
-  onError(error: Error): void {
+  onResponseError(_controller: Dispatcher.DispatchController, error: Error): void {
     const listener = this.#listener;
     if (listener === undefined) return;
     this.cancel();

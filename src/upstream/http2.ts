@@ -5,7 +5,7 @@ import type { ReplyHeaders, TransportListener, TransportRequest, TransportStream
 
 const MAX_STREAMS = 256;
 const SESSION_WINDOW = 16 * 2 ** 20;
-/** In megabytes. Node's own 10 would reset streams as soon as one large request is waiting to be written. */
+/** In megabytes. Node's default of 10 would reset streams as soon as one large request is waiting to be written. */
 const SESSION_MEMORY = 1024;
 
 interface Session {
@@ -21,7 +21,7 @@ interface PoolOptions {
   readonly idleMs: number;
 }
 
-/** gRPC calls to one port of one instance, over as many HTTP/2 sessions as the agent's stream limit calls for. */
+/** gRPC calls to one port of one instance, using as many HTTP/2 sessions as the agent's stream limit requires. */
 export class Http2Pool {
   readonly #options: PoolOptions;
   readonly #sessions = new Set<Session>();
@@ -34,7 +34,7 @@ export class Http2Pool {
 
   send(request: TransportRequest, listener: TransportListener): TransportStream {
     const call = new GrpcCall(listener);
-    this.#place(call, request, performance.now() + this.#options.connectMs);
+    this.#dispatch(call, request, performance.now() + this.#options.connectMs);
     return call;
   }
 
@@ -43,32 +43,32 @@ export class Http2Pool {
     for (const { http2 } of this.#sessions) http2.close();
   }
 
-  #place(call: GrpcCall, request: TransportRequest, deadline: number): void {
-    if (call.over) return;
+  #dispatch(call: GrpcCall, request: TransportRequest, deadline: number): void {
+    if (call.finished) return;
     for (const session of this.#sessions) {
       const { http2, streams } = session;
       if (http2.closed || http2.destroyed) continue;
       if (streams >= Math.min(http2.remoteSettings.maxConcurrentStreams ?? MAX_STREAMS, MAX_STREAMS)) continue;
       session.streams++;
-      return call.start(http2, request, () => this.#leave(session));
+      return call.start(http2, request, () => this.#release(session));
     }
     if (performance.now() > deadline) return call.fail(new Error('no HTTP/2 session had room in time'));
     this.#opening ??= this.#open().finally(() => {
       this.#opening = undefined;
     });
     this.#opening.then(
-      () => this.#place(call, request, deadline),
+      () => this.#dispatch(call, request, deadline),
       (error: unknown) => call.fail(error),
     );
   }
 
-  #leave(session: Session): void {
+  #release(session: Session): void {
     if (--session.streams > 0) return;
     if (this.#closed) session.http2.close();
     else session.idleTimer.refresh();
   }
 
-  /** Waits for the agent's settings, so that no call is written to a port that does not speak HTTP/2, or queued. */
+  /** Waits for the agent's settings, so that no call is queued, or sent to a port that does not speak HTTP/2. */
   async #open(): Promise<void> {
     const { origin, dial, connectMs, idleMs } = this.#options;
     const socket = await dial();
@@ -108,21 +108,21 @@ class GrpcCall implements TransportStream {
     this.#listener = listener;
   }
 
-  get over(): boolean {
+  get finished(): boolean {
     return this.#listener === undefined;
   }
 
-  start(session: ClientHttp2Session, { method, path, headers, body }: TransportRequest, leave: () => void): void {
+  start(session: ClientHttp2Session, { method, path, headers, body }: TransportRequest, release: () => void): void {
     const fields = Object.assign(groupHeaders(headers), { ':method': method, ':path': path, te: 'trailers' });
     try {
       this.#stream = session.request(fields, { endStream: false });
     } catch (error) {
-      leave();
+      release();
       if (error instanceof TypeError) this.#finish()?.onInvalidRequest(error);
       else this.fail(error);
       return;
     }
-    this.#listen(this.#stream.once('close', leave));
+    this.#listen(this.#stream.once('close', release));
     this.#listener?.onRequestStart();
     this.#stream.end(body ?? undefined);
   }
@@ -145,11 +145,11 @@ class GrpcCall implements TransportStream {
   }
 
   #listen(stream: ClientHttp2Stream): void {
-    // Node ends the stream of a lost connection like any other, so only a stated outcome makes a reply complete.
+    // Node ends a stream normally when its connection is lost, so a reply is complete only if it has a status.
     let complete = false;
     let trailers: ReplyHeaders | undefined;
-    const cutShort = (): void => {
-      if (!this.over) this.fail(new Error(`the stream ended with no grpc-status (HTTP/2 code ${stream.rstCode})`));
+    const failIfUnfinished = (): void => {
+      if (!this.finished) this.fail(new Error(`the stream ended with no grpc-status (HTTP/2 code ${stream.rstCode})`));
     };
     stream.on('response', ({ ':status': status = 0, ...headers }) => {
       complete = status !== 200 || headers['grpc-status'] !== undefined;
@@ -162,9 +162,9 @@ class GrpcCall implements TransportStream {
     stream.on('data', (chunk: Buffer) => {
       if (this.#listener?.onResponseData(chunk) === false) stream.pause();
     });
-    stream.on('end', () => (complete ? this.#finish()?.onResponseEnd(trailers) : cutShort()));
+    stream.on('end', () => (complete ? this.#finish()?.onResponseEnd(trailers) : failIfUnfinished()));
     stream.on('error', (error) => this.fail(error));
-    stream.on('close', cutShort);
+    stream.on('close', failIfUnfinished);
   }
 
   #finish(): TransportListener | undefined {

@@ -33,11 +33,11 @@ export class Instance {
   readonly id: string;
   readonly origin: string;
   /** Discovery replaces it, since the addresses behind one id may change. */
-  place: InstanceAddress;
+  address: InstanceAddress;
   healthy = true;
   readonly #options: InstanceOptions;
   readonly #httpCircuit: Circuit;
-  /** Apart, so that a dead gRPC port does not shut out callers on HTTP. */
+  /** Separate, so that a failing gRPC port does not block HTTP calls. */
   readonly #grpcCircuit: Circuit;
   readonly #http1: Http1Pool;
   readonly #http2 = new Map<number, Http2Pool>();
@@ -45,11 +45,11 @@ export class Instance {
   #checking = false;
   #closed = false;
 
-  constructor(place: InstanceAddress, options: InstanceOptions) {
+  constructor(address: InstanceAddress, options: InstanceOptions) {
     const { limits, timeouts } = options.settings;
-    this.id = place.id;
-    this.origin = place.url.origin;
-    this.place = place;
+    this.id = address.id;
+    this.origin = address.url.origin;
+    this.address = address;
     this.#options = options;
     this.#httpCircuit = new Circuit(limits.circuitFailures, timeouts.circuitOpen);
     this.#grpcCircuit = new Circuit(limits.circuitFailures, timeouts.circuitOpen);
@@ -58,7 +58,7 @@ export class Instance {
   }
 
   readonly connector: buildConnector.connector = (_options, done) => {
-    this.#dial(this.place.port, 'http/1.1').then(
+    this.#dial(this.address.port, 'http/1.1').then(
       (socket) => done(null, socket),
       (error: Error) => done(error, null),
     );
@@ -74,14 +74,14 @@ export class Instance {
   }
 
   send(request: TransportRequest, grpcPort: number | undefined, listener: TransportListener): TransportStream {
-    const pool = grpcPort === undefined ? this.#http1 : this.#grpcPool(grpcPort || this.place.port);
+    const pool = grpcPort === undefined ? this.#http1 : this.#grpcPool(grpcPort || this.address.port);
     return pool.send(request, listener);
   }
 
-  /** A connection outside the pools, and the `host` to name on it. */
+  /** Opens a connection outside the pools. `host` is the value for the `Host` header. */
   async open(): Promise<{ socket: Socket; host: string }> {
     try {
-      return { socket: await this.#dial(this.place.port, 'http/1.1'), host: this.place.url.host };
+      return { socket: await this.#dial(this.address.port, 'http/1.1'), host: this.address.url.host };
     } catch (error) {
       this.failed(false, error);
       throw unreachable(this.#options.settings, this.id, error);
@@ -90,11 +90,11 @@ export class Instance {
 
   succeeded(grpc: boolean): void {
     if (!this.healthy && !grpc) this.#setHealthy();
-    if (this.circuit(grpc).succeeded()) this.#options.log.info(this.#facts(), 'circuit closed');
+    if (this.circuit(grpc).succeeded()) this.#options.log.info(this.#logFields(), 'circuit closed');
   }
 
   failed(grpc: boolean, cause: unknown): void {
-    if (this.circuit(grpc).failed()) this.#options.log.warn(this.#facts(cause), 'circuit opened');
+    if (this.circuit(grpc).failed()) this.#options.log.warn(this.#logFields(cause), 'circuit opened');
     if (this.healthy) void this.#check();
   }
 
@@ -110,7 +110,7 @@ export class Instance {
     if (known !== undefined) return known;
     const { timeouts } = this.#options.settings;
     const pool = new Http2Pool({
-      origin: `${this.place.url.protocol}//${formatAddress({ host: this.place.host, port })}`,
+      origin: `${this.address.url.protocol}//${formatAddress({ host: this.address.host, port })}`,
       dial: () => this.#dial(port, 'h2'),
       connectMs: timeouts.connect,
       idleMs: timeouts.agentIdle,
@@ -122,13 +122,13 @@ export class Instance {
 
   async #dial(port: number, protocol: string): Promise<Socket> {
     const { settings, tlsContext } = this.#options;
-    const { url, host, addresses } = this.place;
+    const { url, host, addresses } = this.address;
     const name = settings.tls.serverName ?? host;
     const tls = url.protocol === 'https:' ? { context: tlsContext(), name, protocol } : undefined;
     return dial({ addresses, port, tls, timeoutMs: settings.timeouts.connect });
   }
 
-  /** A bare TCP connection, which asks nothing of the agent. */
+  /** The health check opens a TCP connection and sends no request. */
   async #check(): Promise<void> {
     if (this.#checking || this.#closed) return;
     const { settings, log } = this.#options;
@@ -137,12 +137,12 @@ export class Instance {
     clearTimeout(this.#nextCheck);
     this.#http1.prune();
     try {
-      const { addresses, port } = this.place;
+      const { addresses, port } = this.address;
       const socket = await dial({ addresses, port, timeoutMs: connect, background: true });
       socket.destroy();
       if (!this.healthy) this.#setHealthy();
     } catch (error) {
-      if (this.healthy && !this.#closed) log.warn(this.#facts(error), 'instance is down');
+      if (this.healthy && !this.#closed) log.warn(this.#logFields(error), 'instance is down');
       this.healthy = false;
     }
     this.#checking = false;
@@ -151,15 +151,15 @@ export class Instance {
     this.#nextCheck = setTimeout(() => void this.#check(), delay).unref();
   }
 
-  /** The failures that opened its circuits were those of a process that is gone. */
+  /** Also closes the circuits, because the failures that opened them were from before the instance came back. */
   #setHealthy(): void {
     this.healthy = true;
     this.#httpCircuit.succeeded();
     this.#grpcCircuit.succeeded();
-    this.#options.log.info(this.#facts(), 'instance is back');
+    this.#options.log.info(this.#logFields(), 'instance is back');
   }
 
-  #facts(cause?: unknown): object {
+  #logFields(cause?: unknown): object {
     const facts = { agent: this.#options.settings.agent, instance: this.id };
     return cause === undefined ? facts : { ...facts, cause: messageOf(cause) };
   }

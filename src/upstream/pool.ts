@@ -13,7 +13,7 @@ import type { UpstreamSettings } from './settings.ts';
 /** Keeps a Consul that answers at once from being asked in a tight loop. */
 const CONSUL_PAUSE_MS = 100;
 
-/** The instances of one upstream as discovery finds them, and the choice among them. */
+/** Discovers the instances of one upstream, and balances calls among them. */
 export class UpstreamPool {
   /** Resolves after the first attempt at discovery. */
   readonly ready: Promise<void>;
@@ -25,10 +25,10 @@ export class UpstreamPool {
   readonly #resolver: Resolver;
   readonly #stop = new AbortController();
   #byId = new Map<string, Instance>();
-  /** The last good answer for each URL, which stands in while DNS is down. */
-  #places = new Map<string, readonly InstanceAddress[]>();
+  /** The last good answer for each URL, which is used while DNS is down. */
+  #addresses = new Map<string, readonly InstanceAddress[]>();
   #problem: string | undefined;
-  #turn = 0;
+  #cursor = 0;
 
   constructor(source: UpstreamConfig, settings: UpstreamSettings, { log, resolver }: { log: Log; resolver: Resolver }) {
     const { ca, cert, key } = settings.tls;
@@ -37,21 +37,21 @@ export class UpstreamPool {
     this.#source = Array.isArray(source) ? source : new ConsulWatch(source, settings.timeouts);
     this.#resolver = resolver;
     this.ready = this.#discover();
-    void this.#follow();
+    void this.#watch();
   }
 
-  /** The instance named, if it is still known, or else the next in turn. */
+  /** Returns the instance with this id if it still exists, and otherwise the next one in round-robin order. */
   choose(id: string | undefined, grpc: boolean): Instance {
     const named = id === undefined ? undefined : this.#byId.get(id);
     if (named?.circuit(grpc).admit()) return named;
     const chosen = named === undefined ? this.next(grpc) : undefined;
     if (chosen !== undefined) return chosen;
-    throw this.instances.length === 0 ? this.noInstances() : this.#allOpen(named ? [named] : this.instances, grpc);
+    throw this.instances.length === 0 ? this.noInstances() : this.#circuitOpen(named ? [named] : this.instances, grpc);
   }
 
-  /** If no instance is healthy, one that is not gets the call: it may have come back since it was checked. */
+  /** If no instance is healthy, returns an unhealthy one, which may have recovered since its last check. */
   next(grpc: boolean, except?: Instance): Instance | undefined {
-    return this.#rotate(grpc, true, except) ?? this.#rotate(grpc, false, except);
+    return this.#roundRobin(grpc, true, except) ?? this.#roundRobin(grpc, false, except);
   }
 
   noInstances(): Refusal {
@@ -68,17 +68,17 @@ export class UpstreamPool {
     for (const instance of this.instances) instance.close();
   }
 
-  #rotate(grpc: boolean, healthy: boolean, except: Instance | undefined): Instance | undefined {
+  #roundRobin(grpc: boolean, healthy: boolean, except: Instance | undefined): Instance | undefined {
     const { instances } = this;
     for (let left = instances.length; left > 0; left--) {
-      this.#turn = (this.#turn + 1) % instances.length;
-      const instance = instances[this.#turn];
+      this.#cursor = (this.#cursor + 1) % instances.length;
+      const instance = instances[this.#cursor];
       if (instance !== except && instance?.healthy === healthy && instance.circuit(grpc).admit()) return instance;
     }
     return undefined;
   }
 
-  #allOpen(instances: readonly Instance[], grpc: boolean): Refusal {
+  #circuitOpen(instances: readonly Instance[], grpc: boolean): Refusal {
     const { agent } = this.#options.settings;
     const waitMs = Math.min(...instances.map((instance) => instance.circuit(grpc).waitMs));
     const seconds = Math.max(1, Math.ceil(waitMs / SECOND));
@@ -94,17 +94,17 @@ export class UpstreamPool {
     );
   }
 
-  async #follow(): Promise<void> {
+  async #watch(): Promise<void> {
     const { signal } = this.#stop;
     const { healthCheck } = this.#options.settings.timeouts;
     await this.ready;
     this.discovered = true;
     for (let waited = 0; !signal.aborted; ) {
       // An agent that is down may come back at another address.
-      const troubled = this.#problem !== undefined || this.instances.some(({ healthy }) => !healthy);
-      const live = this.#source instanceof ConsulWatch && this.#problem === undefined;
-      const step = live ? CONSUL_PAUSE_MS : Math.min(healthCheck, SECOND);
-      if (waited >= (live || troubled ? step : healthCheck)) {
+      const unhealthy = this.#problem !== undefined || this.instances.some(({ healthy }) => !healthy);
+      const blockingQuery = this.#source instanceof ConsulWatch && this.#problem === undefined;
+      const step = blockingQuery ? CONSUL_PAUSE_MS : Math.min(healthCheck, SECOND);
+      if (waited >= (blockingQuery || unhealthy ? step : healthCheck)) {
         await this.#discover();
         waited = 0;
       } else {
@@ -123,12 +123,12 @@ export class UpstreamPool {
         return [url, await resolveInstances(new URL(url), this.#resolver, settings.timeouts.connect)];
       } catch (error) {
         problems.push(`cannot resolve ${url}: ${messageOf(error)}`);
-        return [url, this.#places.get(url) ?? []];
+        return [url, this.#addresses.get(url) ?? []];
       }
     };
     try {
       const urls = this.#source instanceof ConsulWatch ? await this.#source.next(signal) : this.#source;
-      this.#places = new Map(await Promise.all(urls.map(find)));
+      this.#addresses = new Map(await Promise.all(urls.map(find)));
     } catch (error) {
       problems.push(`cannot ask Consul: ${messageOf(error)}`);
     }
@@ -136,16 +136,16 @@ export class UpstreamPool {
     const problem = problems.toSorted().join('; ') || undefined;
     if (problem && problem !== this.#problem) log.warn({ agent: settings.agent, cause: problem }, 'discovery failed');
     this.#problem = problem;
-    this.#adopt([...this.#places.values()].flat());
+    this.#updateInstances([...this.#addresses.values()].flat());
   }
 
-  #adopt(places: readonly InstanceAddress[]): void {
+  #updateInstances(addresses: readonly InstanceAddress[]): void {
     const found = new Map<string, Instance>();
-    for (const place of places) {
-      if (found.has(place.id)) continue;
-      const instance = this.#byId.get(place.id) ?? new Instance(place, this.#options);
-      instance.place = place;
-      found.set(place.id, instance);
+    for (const address of addresses) {
+      if (found.has(address.id)) continue;
+      const instance = this.#byId.get(address.id) ?? new Instance(address, this.#options);
+      instance.address = address;
+      found.set(address.id, instance);
     }
     for (const instance of this.instances) if (!found.has(instance.id)) instance.close();
     this.#byId = found;

@@ -7,7 +7,7 @@ import { type ClientTls, readAuthorities, readClientTls } from '../config/tls-fi
 import type { Path } from '../core/json.ts';
 
 export interface UpstreamSettings {
-  /** Equal exactly when all the rest is equal. */
+  /** A hash of all the other fields. */
   readonly key: string;
   readonly agent: string;
   readonly source: UpstreamConfig;

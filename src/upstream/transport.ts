@@ -1,6 +1,6 @@
 export type ReplyHeaders = Record<string, string | string[] | undefined>;
 
-/** A request as it leaves, with every header but `host` and the length. */
+/** An outgoing request, with every header but `host` and the length. */
 export interface TransportRequest {
   readonly method: string;
   readonly path: string;
@@ -8,22 +8,22 @@ export interface TransportRequest {
   readonly body: Buffer | null;
 }
 
-/** What a connection tells the call that it carries. Nothing follows `ended`, `broke` or `unsendable`. */
+/** The events of one call. The last is `onResponseEnd`, `onTransportError` or `onInvalidRequest`. */
 export interface TransportListener {
   /** The first byte is about to be written. */
   onRequestStart(): void;
   onResponseStart(status: number, headers: ReplyHeaders): void;
-  /** Returns false to have reading stop until `Wire.resume`. */
+  /** Returns false to stop reading until `TransportStream.resume` is called. */
   onResponseData(chunk: Buffer): boolean;
   onResponseEnd(trailers: ReplyHeaders | undefined): void;
   onTransportError(error: unknown): void;
-  /** The request cannot be put into this version of HTTP, which is no fault of the agent's. */
+  /** The request cannot be encoded in this version of HTTP. It does not count as a failure of the agent. */
   onInvalidRequest(error: unknown): void;
 }
 
-/** One call's hold on an HTTP/1.1 connection or an HTTP/2 stream. */
+/** The HTTP/1.1 connection or HTTP/2 stream that carries one call. */
 export interface TransportStream {
   resume(): void;
-  /** The listener hears nothing more. */
+  /** The listener gets no more events. */
   cancel(): void;
 }

@@ -31,9 +31,9 @@ export interface UpstreamOptions {
   readonly resolver?: Resolver;
 }
 
-/** The gateway's side of one agent, or of one skill's upstream. It outlives reloads that leave its settings alone. */
+/** The client for one agent, or for one skill's upstream. A reload keeps it if its settings have not changed. */
 export class Upstream {
-  /** Pure and offline. `target` is the agent's own upstream, or one from its `skills.upstreams`. */
+  /** Makes no network request. `target` is the agent's own upstream, or one from its `skills.upstreams`. */
   static compile(config: Config, agentName: string, problems: Problems, target?: UpstreamConfig): UpstreamSettings {
     return compileSettings(config, agentName, problems, target);
   }
@@ -42,64 +42,64 @@ export class Upstream {
   /** The path of the upstream's URL with no trailing slash, so empty at the root. */
   readonly basePath: string;
   readonly #credential: UpstreamCredential;
-  readonly #route: UpstreamTarget;
-  /** The same as `#route`, unless `grpc.upstream` names another place. */
-  readonly #grpcRoute: UpstreamTarget;
+  readonly #target: UpstreamTarget;
+  /** The same as `#target`, unless `grpc.upstream` names another address. */
+  readonly #grpcTarget: UpstreamTarget;
   #inFlight = 0;
 
   constructor(settings: UpstreamSettings, { log, clock, resolver = systemResolver }: UpstreamOptions) {
     this.settings = settings;
     this.basePath = settings.basePath;
     this.#credential = credentialFor(settings, { log, clock });
-    const routeTo = (source: UpstreamConfig): UpstreamTarget => ({
+    const targetFor = (source: UpstreamConfig): UpstreamTarget => ({
       settings,
-      fleet: new UpstreamPool(source, settings, { log, resolver }),
+      pool: new UpstreamPool(source, settings, { log, resolver }),
       credential: this.#credential,
       release: () => {
         this.#inFlight--;
       },
     });
-    this.#route = routeTo(settings.source);
-    this.#grpcRoute = settings.grpcUrl === undefined ? this.#route : routeTo([settings.grpcUrl]);
+    this.#target = targetFor(settings.source);
+    this.#grpcTarget = settings.grpcUrl === undefined ? this.#target : targetFor([settings.grpcUrl]);
   }
 
   /** Resolves after the first attempt at discovery, whether or not it found anything. */
   async ready(): Promise<void> {
-    await Promise.all(this.#fleets().map((fleet) => fleet.ready));
+    await Promise.all(this.#pools().map((pool) => pool.ready));
   }
 
-  /** Throws a refusal if the call cannot even be tried. Whatever happens later goes to the handler. */
+  /** Throws a refusal if the call cannot be attempted. Later errors go to the handler. */
   send(request: UpstreamRequest, handler: ReplyHandler): UpstreamCall {
-    const route = request.grpcPort === undefined ? this.#route : this.#grpcRoute;
-    const ownPort = route !== this.#route;
-    this.#requireRoom();
-    const exchange = new Exchange(route, ownPort ? { ...request, grpcPort: 0 } : request, handler);
+    const target = request.grpcPort === undefined ? this.#target : this.#grpcTarget;
+    const ownPort = target !== this.#target;
+    this.#assertCapacity();
+    const exchange = new Exchange(target, ownPort ? { ...request, grpcPort: 0 } : request, handler);
     this.#inFlight++;
     return exchange;
   }
 
-  /** A connection of its own, and the headers to send on it. It counts as a call in flight until it closes. */
+  /** Returns a dedicated connection and the headers to send. It counts as a call in flight until it closes. */
   async connect(headers: readonly string[]): Promise<{ socket: Socket; headers: string[] }> {
-    await Promise.all([this.#route.fleet.ready, this.#credential.prepare()]);
-    this.#requireRoom();
-    const { fleet, release } = this.#route;
-    const first = fleet.choose(undefined, false);
+    const [authorized] = await Promise.all([this.#credential.addTo(headers), this.#target.pool.ready]);
+    this.#assertCapacity();
+    const { pool, release } = this.#target;
+    const first = pool.choose(undefined, false);
     this.#inFlight++;
     try {
       const { socket, host } = await first.open().catch((error: unknown) => {
-        const second = fleet.next(false, first);
+        const second = pool.next(false, first);
         if (second === undefined) throw error;
         return second.open();
       });
       socket.once('close', release);
-      return { socket, headers: ['host', host, ...this.#credential.addTo(headers), 'via', VIA] };
+      return { socket, headers: ['host', host, ...authorized, 'via', VIA] };
     } catch (error) {
       release();
       throw error;
     }
   }
 
-  /** A small GET, outside circuits and caps. Credentials go only to the upstream itself and to the `card:` URL. */
+  /** A small GET that ignores circuits and limits. Credentials go only to the upstream itself and to the `card:` URL. */
   async fetch(urlOrPath: string, headers: Readonly<Record<string, string>> = {}): Promise<FetchResult> {
     const { origins, cardUrl, tls, timeouts } = this.settings;
     const url = urlOrPath.startsWith('/') ? undefined : new URL(urlOrPath);
@@ -108,10 +108,9 @@ export class Upstream {
     if (url === undefined || origins.includes(url.origin)) return this.#fetchFromInstance(path, flat, url?.origin);
 
     const trusted = url.href === cardUrl;
-    if (trusted) await this.#credential.prepare();
     return fetchSmall(url.origin, {
       path,
-      headers: trusted ? this.#credential.addTo(flat) : flat,
+      headers: trusted ? await this.#credential.addTo(flat) : flat,
       connect: trusted ? { ca: besideSystemRoots(tls.ca), cert: tls.cert, key: tls.key } : {},
       timeoutMs: timeouts.reply,
     }).catch((error: unknown) => {
@@ -120,23 +119,23 @@ export class Upstream {
   }
 
   instances(): readonly InstanceStatus[] {
-    const all = this.#fleets().flatMap((fleet) => fleet.instances.map((instance) => instance.status()));
+    const all = this.#pools().flatMap((pool) => pool.instances.map((instance) => instance.status()));
     return all.filter(({ id }, at) => all.findIndex((other) => other.id === id) === at);
   }
 
   /**
    * Stops discovery and health checks, and drops idle connections. Calls in flight finish, as do calls that were
-   * admitted before a reload and are sent only now; each closes its connection behind it.
+   * admitted before a reload and are sent only now; each closes its connection when it ends.
    */
   async close(): Promise<void> {
-    for (const fleet of this.#fleets()) fleet.close();
+    for (const pool of this.#pools()) pool.close();
   }
 
-  #fleets(): UpstreamPool[] {
-    return [...new Set([this.#route.fleet, this.#grpcRoute.fleet])];
+  #pools(): UpstreamPool[] {
+    return [...new Set([this.#target.pool, this.#grpcTarget.pool])];
   }
 
-  #requireRoom(): void {
+  #assertCapacity(): void {
     const { agent, limits } = this.settings;
     if (this.#inFlight < limits.agentInFlight) return;
     throw new Refusal(
@@ -150,11 +149,11 @@ export class Upstream {
     );
   }
 
-  /** Always in the same order, so that a card does not flip back and forth during a rolling update. */
+  /** Tries instances in a fixed order, so that the card does not alternate between versions in a rolling update. */
   async #fetchFromInstance(path: string, headers: readonly string[], origin: string | undefined): Promise<FetchResult> {
-    const { fleet } = this.#route;
-    await Promise.all([fleet.ready, this.#credential.prepare()]);
-    const candidates = fleet.instances.toSorted(
+    const { pool } = this.#target;
+    const [authorized] = await Promise.all([this.#credential.addTo(headers), pool.ready]);
+    const candidates = pool.instances.toSorted(
       (a, b) => Number(b.healthy) - Number(a.healthy) || Number(b.origin === origin) - Number(a.origin === origin),
     );
     let failure: Refusal | undefined;
@@ -162,16 +161,16 @@ export class Upstream {
       try {
         const reply = await fetchSmall(instance.origin, {
           path,
-          headers: this.#credential.addTo(headers),
+          headers: authorized,
           connect: instance.connector,
           timeoutMs: this.settings.timeouts.reply,
         });
-        if (reply.status === 401) this.#credential.rejected();
+        if (reply.status === 401) this.#credential.invalidate();
         return reply;
       } catch (error) {
         failure = unreachable(this.settings, instance.id, error);
       }
     }
-    throw failure ?? fleet.noInstances();
+    throw failure ?? pool.noInstances();
   }
 }

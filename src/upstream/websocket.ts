@@ -7,7 +7,7 @@ import { groupHeaders } from './headers.ts';
 import type { UpstreamSettings } from './settings.ts';
 import type { Upstream } from './upstream.ts';
 
-/** How long one side gets to take its last bytes once the other is gone. */
+/** How long one side may take to read its remaining bytes after the other side has closed. */
 const LINGER_MS = 5000;
 
 export interface Tunnel {
@@ -32,7 +32,7 @@ export async function upgrade(
   const { socket: agentSocket, headers } = await upstream.connect(target.headers);
   agentSocket.on('error', () => agentSocket.destroy());
 
-  // http-proxy is shown only what the pipeline approved, and a connection that is already made.
+  // http-proxy gets only the headers that the pipeline approved, and a connection that is already open.
   const handshake = Object.entries(request.headers).filter(([name]) => name.startsWith('sec-websocket-'));
   const approved = {
     method: 'GET',
@@ -50,13 +50,14 @@ export async function upgrade(
     const outgoing = new Promise<ClientRequest>((resolve) => proxy.once('proxyReqWs', resolve));
     proxy.on('error', () => agentSocket.destroy());
     proxy.ws(approved as IncomingMessage, socket, head);
-    await accepted(await outgoing, upstream.settings);
+    await waitForUpgrade(await outgoing, upstream.settings);
   } catch (error) {
     agentSocket.destroy();
     throw error;
   }
+  const bothClosed = Promise.all([propagateClose(socket, agentSocket), propagateClose(agentSocket, socket)]);
   return {
-    closed: Promise.all([follow(socket, agentSocket), follow(agentSocket, socket)]).then(() => undefined),
+    closed: bothClosed.then(() => undefined),
     end: () => {
       socket.destroy();
       agentSocket.destroy();
@@ -64,9 +65,9 @@ export async function upgrade(
   };
 }
 
-function accepted(outgoing: ClientRequest, settings: UpstreamSettings): Promise<void> {
+function waitForUpgrade(outgoing: ClientRequest, settings: UpstreamSettings): Promise<void> {
   const { agent, auth, timeouts } = settings;
-  // Left alone, http-proxy would pass the agent's error page on, or hang up on the caller without a word.
+  // http-proxy's own listeners would forward the agent's error page, or close the connection with no response.
   outgoing.removeAllListeners('response').removeAllListeners('error');
   let timer: NodeJS.Timeout | undefined;
   return new Promise<void>((resolve, reject) => {
@@ -75,17 +76,17 @@ function accepted(outgoing: ClientRequest, settings: UpstreamSettings): Promise<
     outgoing.on('upgrade', () => resolve());
     outgoing.on('error', (error) => reject(brokeOff(settings, 'WebSocket handshake', error)));
     outgoing.on('response', ({ statusCode }) => {
-      const ours = statusCode === 401 && auth !== 'passthrough';
+      const gatewayRejected = statusCode === 401 && auth !== 'passthrough';
       const answer = `${agent} answered the WebSocket handshake with ${statusCode}`;
-      reject(ours ? rejectedGateway(settings, answer) : new Refusal('agent_bad_reply', answer));
+      reject(gatewayRejected ? rejectedGateway(settings, answer) : new Refusal('agent_bad_reply', answer));
     });
   }).finally(() => clearTimeout(timer));
 }
 
-/** Resolves when `leader` has closed, and takes `follower` down after it. */
-async function follow(leader: Duplex, follower: Duplex): Promise<void> {
-  if (!leader.closed) await new Promise((resolve) => leader.once('close', resolve));
-  if (follower.destroyed) return;
-  const timer = setTimeout(() => follower.destroy(), LINGER_MS).unref();
-  follower.once('close', () => clearTimeout(timer)).end(() => follower.destroy());
+/** Resolves when `source` has closed, and then closes `peer`. */
+async function propagateClose(source: Duplex, peer: Duplex): Promise<void> {
+  if (!source.closed) await new Promise((resolve) => source.once('close', resolve));
+  if (peer.destroyed) return;
+  const timer = setTimeout(() => peer.destroy(), LINGER_MS).unref();
+  peer.once('close', () => clearTimeout(timer)).end(() => peer.destroy());
 }

@@ -27,7 +27,7 @@ describe('a fixed header', () => {
     });
   });
 
-  test('is fetched with only at the upstream and the card URL', async () => {
+  test('is sent only to the upstream and the card URL', async () => {
     const [agent, other] = [await echoHeaders(), await echoHeaders()];
     const upstream = await upstreamFor({ upstream: agent.url, card: `${other.url}/card`, upstreamAuth });
     const shown = async (url: string) => (await upstream.fetch(url, {})).body.includes('marker-secret');
@@ -145,7 +145,7 @@ describe('TLS', async () => {
     return call(await upstreamFor({ upstream: `https://${host}:${port}`, upstreamTls }, { files, resolver }));
   }
 
-  test("uses the URL's name or serverName, and shows the client certificate", async () => {
+  test("uses the URL's name or serverName, and presents the client certificate", async () => {
     expect((await callWith('agent.test', mutual)).body).toBe('agent.test gateway');
     expect((await callWith('127.0.0.1', { ...mutual, serverName: 'agent.test' })).body).toBe('agent.test gateway');
   });

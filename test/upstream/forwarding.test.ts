@@ -20,13 +20,13 @@ describe('forwarding over HTTP/1.1', () => {
     expect(headers.via).toBe('1.1 a2a-gateway');
   });
 
-  test('reuses one connection for calls in turn', async () => {
+  test('reuses one connection for consecutive calls', async () => {
     const agent = await serve((request, reply) => reply.end(String(request.socket.remotePort)));
     const outcomes = await callsInTurn(await upstreamFor({ upstream: agent.url }), 5);
     expect(new Set(outcomes.map(({ body }) => body)).size).toBe(1);
   });
 
-  test('crosses no reply among many calls and aborts', async () => {
+  test('gives each call its own reply among many calls and aborts', async () => {
     const agent = await serve((request, reply) => request.pipe(reply));
     const upstream = await upstreamFor({ upstream: agent.url });
     const worker = async (name: number) => {
@@ -48,7 +48,7 @@ describe('forwarding over HTTP/1.1', () => {
     expect(other.requests.all).toEqual([]);
   });
 
-  test("an abort closes the agent's connection and frees the place", async () => {
+  test("an abort closes the agent's connection and no longer counts as in flight", async () => {
     const agent = await streaming();
     const upstream = await upstreamFor({ upstream: agent.url }, { limits: { agentInFlight: 1 } });
     const { forwarding, chunks } = start(upstream);
@@ -112,7 +112,7 @@ describe('forwarding over HTTP/1.1', () => {
     expect(refusal?.options.detail).toContain('127.0.0.1');
   });
 
-  test('a header that HTTP cannot carry is not held against the agent', async () => {
+  test('a header that HTTP cannot carry does not count as a failure of the agent', async () => {
     const agent = await serve();
     const upstream = await upstreamFor({ upstream: agent.url }, { limits: { circuitFailures: 1 } });
     const outcome = await call(upstream, { headers: ['x-bad', 'a\r\nb'] });
@@ -120,7 +120,7 @@ describe('forwarding over HTTP/1.1', () => {
     expect(await call(upstream)).toMatchObject({ status: 200 });
   });
 
-  test('a handler that throws hears of it as an internal error', async () => {
+  test('a handler that throws gets an internal error', async () => {
     const upstream = await upstreamFor({ upstream: (await streaming()).url });
     const refusal = await new Promise((onError) => {
       const onData = () => JSON.parse('{');

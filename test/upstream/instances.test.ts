@@ -15,7 +15,7 @@ async function pair() {
 }
 
 describe('several instances', () => {
-  test('share calls, except those about what one of them made', async () => {
+  test('share calls, except those pinned to one instance', async () => {
     const { a, b, upstream, idOfA } = await pair();
     await callsInTurn(upstream, 4);
     await callsInTurn(upstream, 2, { instance: 'one that is gone' });
@@ -23,7 +23,7 @@ describe('several instances', () => {
     expect([a.requests.all.length, b.requests.all.length]).toEqual([6, 3]);
   });
 
-  test('a call that found one down goes to another, unless it is about a task there', async () => {
+  test('a call to an instance that is down is retried on another, unless it is pinned', async () => {
     const { a, b, upstream, idOfA } = await pair();
     await call(upstream, { instance: `127.0.0.1:${b.port}` });
     await a.stop();
