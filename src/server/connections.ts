@@ -7,19 +7,19 @@ import { Refusal } from '../core/refusal.ts';
 import type { IncomingRequest } from '../gateway/http/request.ts';
 import type { InFlightRequests } from '../gateway/in-flight.ts';
 
-/** File handles kept back for the store, logs, health checks and the admin port. */
+/** File handles reserved for the store, logs, health checks and the admin port. */
 const RESERVED_FILES = 128;
-/** Connections past the limit that are still accepted, in order to be told why they get nothing. */
+/** How many connections above the limit are still accepted, so that they get a 503 that gives the reason. */
 const OVERFLOW = 32;
 const SWEEP_MS = 250;
 const FILE_LIMIT = 'the open file limit';
 
-/** One caller's connection. Node bounds HTTP/1.1 by itself, so the timing here is for the rest. */
+/** One caller's connection. The idle deadline does not apply to HTTP/1.1, where Node enforces the timeouts. */
 export class Connection {
   peer: Peer | undefined;
   session: ServerHttp2Session | undefined;
-  /** When it is closed for saying nothing, on the monotonic clock. */
-  silentUntil: number;
+  /** When the connection will be closed if it stays idle, by `performance.now()`. */
+  idleDeadline: number;
   streams = 0;
   /** HTTP/1.1 requests that wait for an earlier one's response to end. */
   pipelined = 0;
@@ -31,11 +31,11 @@ export class Connection {
     readonly overflow: Refusal | undefined,
     timeoutMs: number,
   ) {
-    this.silentUntil = performance.now() + timeoutMs;
+    this.idleDeadline = performance.now() + timeoutMs;
   }
 }
 
-/** How a protocol passes on a request that came over a connection. */
+/** Receives the requests of the HTTP/1.1 and HTTP/2 servers. */
 export type RequestHandler = (
   connection: Connection | undefined,
   request: IncomingRequest['request'],
@@ -47,11 +47,11 @@ export type RequestHandler = (
 export class Connections {
   readonly #open = new Set<Connection>();
   /** A call through the gateway takes two handles, one to each side. */
-  readonly #byFiles = Math.max(1, Math.floor((fileLimit() - RESERVED_FILES - OVERFLOW) / 2));
+  readonly #maxByFiles = Math.max(1, Math.floor((fileLimit() - RESERVED_FILES - OVERFLOW) / 2));
   readonly #timer = setInterval(() => this.#sweep(), SWEEP_MS).unref();
   #sweeps = 0;
 
-  constructor(private readonly traffic: InFlightRequests) {}
+  constructor(private readonly requests: InFlightRequests) {}
 
   get count(): number {
     return this.#open.size;
@@ -61,15 +61,15 @@ export class Connections {
     return [...this.#open].some(({ session }) => session !== undefined);
   }
 
-  /** The most that a listener should accept at all. */
-  ceiling(config: Config): number {
+  /** The number of connections above which a listener closes new ones without a response. */
+  acceptLimit(config: Config): number {
     return this.#limit(config) + OVERFLOW;
   }
 
   add(socket: Socket, config: Config): Connection {
     const limit = this.#limit(config);
     const by = limit === config.limits.connections ? 'limits.connections' : FILE_LIMIT;
-    const overflow = this.#open.size < limit ? undefined : full(`${limit} connections`, by);
+    const overflow = this.#open.size < limit ? undefined : overloaded(`${limit} connections`, by);
     const connection = new Connection(socket, overflow, config.timeouts.headers);
     this.#open.add(connection);
     socket.on('close', () => this.#open.delete(connection));
@@ -78,10 +78,10 @@ export class Connections {
 
   /** One HTTP/2 connection carries many calls, and each of them takes a connection to its agent. */
   callOverflow(): Refusal | undefined {
-    return this.traffic.inFlight < this.#byFiles ? undefined : full(`${this.#byFiles} calls`, FILE_LIMIT);
+    return this.requests.inFlight < this.#maxByFiles ? undefined : overloaded(`${this.#maxByFiles} calls`, FILE_LIMIT);
   }
 
-  /** Tells HTTP/2 callers to take new calls elsewhere. Those in flight go on. */
+  /** Sends GOAWAY on every HTTP/2 connection. Calls in flight continue. */
   goAway(): void {
     for (const { session } of this.#open) session?.close();
   }
@@ -92,7 +92,7 @@ export class Connections {
   }
 
   #limit({ limits }: Config): number {
-    return Math.min(limits.connections, this.#byFiles);
+    return Math.min(limits.connections, this.#maxByFiles);
   }
 
   #sweep(): void {
@@ -100,18 +100,18 @@ export class Connections {
     const newSecond = ++this.#sweeps % (SECOND / SWEEP_MS) === 0;
     for (const connection of this.#open) {
       if (newSecond) connection.resets = 0;
-      if (connection.streams > 0 || now < connection.silentUntil) continue;
+      if (connection.streams > 0 || now < connection.idleDeadline) continue;
       const { session, socket } = connection;
       // A GOAWAY first, so that a caller who is just starting a call knows that it is safe to retry.
       if (session && !session.closed) session.close();
       else if (session) session.destroy();
       else socket.destroy();
-      connection.silentUntil = now + SECOND;
+      connection.idleDeadline = now + SECOND;
     }
   }
 }
 
-function full(what: string, by: string): Refusal {
+function overloaded(what: string, by: string): Refusal {
   return new Refusal('overloaded', `the gateway has its limit of ${what} (${by}); retry in 1s`, {
     by,
     retryAfterSeconds: 1,

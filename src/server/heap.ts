@@ -1,9 +1,9 @@
 import { setFlagsFromString } from 'node:v8';
 
 /**
- * When most objects from one place in the code survive a collection, as they do in the first burst of calls, V8 makes
- * all later ones in the old generation. Each of those keeps its whole call alive until a full collection, which under
- * load costs about a sixth of the gateway's CPU time.
+ * Turns off V8's pretenuring. If most objects from one allocation site survive a collection, as they do in the first
+ * burst of calls, V8 allocates all later ones in the old generation. Each of them then keeps its call's other objects
+ * alive until a full collection.
  */
 export function keepCallsYoung(): void {
   setFlagsFromString('--no-allocation-site-pretenuring');

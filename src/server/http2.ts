@@ -3,19 +3,19 @@ import { createServer, type Http2Server as NodeServer, type ServerHttp2Session }
 import type { Config } from '../config/config.ts';
 import type { Connection, RequestHandler } from './connections.ts';
 
-/** With HTTP/2's own 64 KiB, an upload would wait for a round trip after every few frames. */
+/** With HTTP/2's default of 64 KiB, an upload would wait for a round trip after every few frames. */
 const WINDOW = { stream: 256 * 1024, session: 4 * 1024 * 1024 };
 
 /** Serves HTTP/2 on the connections that a listener gives it. */
 export class Http2Server {
   readonly #connections = new WeakMap<object, Connection>();
-  /** It takes its settings only when it is made, so each reload makes a new one. */
+  /** Its settings cannot be changed, so each reload creates a new one. */
   #server: NodeServer | undefined;
   #config: Config;
 
   constructor(
     config: Config,
-    private readonly hand: RequestHandler,
+    private readonly onRequest: RequestHandler,
   ) {
     this.#config = config;
   }
@@ -40,7 +40,7 @@ export class Http2Server {
         initialWindowSize: WINDOW.stream,
       },
       maxHeaderListPairs: 2 * headerCount,
-      // In megabytes. Each stream may have a slice waiting to be written, and past this Node refuses new ones.
+      // In megabytes. Each stream may have data waiting to be written. Above this, Node refuses new streams.
       maxSessionMemory: 16 + http2Streams,
     });
     server.on('sessionError', () => {});
@@ -48,7 +48,7 @@ export class Http2Server {
       const { session } = request.stream;
       if (!session) return;
       const connection = this.#connections.get(session);
-      this.hand(connection, request as unknown as IncomingMessage, response as unknown as ServerResponse);
+      this.onRequest(connection, request as unknown as IncomingMessage, response as unknown as ServerResponse);
     });
   }
 
@@ -61,8 +61,8 @@ export class Http2Server {
       if (connection.overflow) session.close();
       stream.on('close', () => {
         const { limits, timeouts } = this.#config;
-        if (--connection.streams === 0) connection.silentUntil = performance.now() + timeouts.idle;
-        // A call that is reset at once costs its sender nothing, and escapes the limit on calls at a time.
+        if (--connection.streams === 0) connection.idleDeadline = performance.now() + timeouts.idle;
+        // Limits "rapid reset": a stream that is reset at once does not count against `maxConcurrentStreams`.
         if (!stream.headersSent && ++connection.resets > limits.http2Resets) session.destroy();
       });
     });

@@ -16,7 +16,7 @@ import { Http2Server } from './http2.ts';
 export interface ListenerOptions {
   readonly only: IncomingRequest['only'];
   readonly connections: Connections;
-  readonly handle: (arrival: IncomingRequest) => void;
+  readonly handle: (request: IncomingRequest) => void;
 }
 
 const HTTP2_PREFACE = 'PRI ';
@@ -29,7 +29,7 @@ export class Listener {
   readonly #server = createTcpServer({ noDelay: true }, (socket) => this.#accept(socket));
   readonly #http1: Http1Server;
   readonly #http2: Http2Server;
-  /** It takes its settings only when it is made, so each reload makes a new one. */
+  /** Its settings cannot be changed, so each reload creates a new one. */
   #tls: TlsServer | undefined;
   #config: Config;
 
@@ -39,33 +39,33 @@ export class Listener {
     private readonly options: ListenerOptions,
   ) {
     const { only, connections, handle } = options;
-    const hand: RequestHandler = (connection, request, response, upgrade) => {
+    const onRequest: RequestHandler = (connection, request, response, upgrade) => {
       const { peer, overflow = connections.callOverflow() } = connection ?? {};
       if (peer) handle({ request, response, peer, only, overflow, upgrade });
     };
-    this.#http1 = new Http1Server(config, hand);
-    this.#http2 = new Http2Server(config, hand);
+    this.#http1 = new Http1Server(config, onRequest);
+    this.#http2 = new Http2Server(config, onRequest);
     this.#config = config;
     this.configure(config, certificate);
   }
 
-  /** Resolves with the port that it got. */
+  /** Resolves with the port that was bound. */
   async listen(address: Address): Promise<number> {
     const port = await listen(this.#server, address);
     this.#http1.start();
     return port;
   }
 
-  /** Applies to new connections. Those that are open keep their TLS, or their lack of it. */
+  /** Applies to new connections. Open connections keep their TLS settings. */
   configure(config: Config, certificate: TlsKeyPair | undefined): void {
     this.#config = config;
-    this.#server.maxConnections = this.options.connections.ceiling(config);
+    this.#server.maxConnections = this.options.connections.acceptLimit(config);
     this.#http1.configure(config);
     this.#http2.configure(config);
     this.#tls = certificate && this.#createTls(certificate);
   }
 
-  /** Takes no more connections, and closes the idle ones of HTTP/1.1. */
+  /** Stops accepting connections, and closes idle HTTP/1.1 connections. */
   close(): void {
     this.#server.close();
     this.#http1.close();
@@ -78,7 +78,7 @@ export class Listener {
       // A resumed connection has lost its certificate chain, and a renegotiated one may have changed it.
       secureOptions: constants.SSL_OP_NO_TICKET | constants.SSL_OP_NO_RENEGOTIATION,
       ALPNProtocols: ['h2', 'http/1.1'],
-      // A certificate is optional here and judged later, so that a bad one gets a readable 401.
+      // The certificate is verified after the handshake, so that a bad one gets a readable 401.
       requestCert: true,
       rejectUnauthorized: false,
       handshakeTimeout: this.#config.timeouts.handshake,
@@ -93,7 +93,7 @@ export class Listener {
     if (this.#tls) return void this.#tls.emit('connection', socket);
     const connection = this.options.connections.add(socket, this.#config);
     socket.on('error', () => socket.destroy());
-    // Without TLS, only its first bytes say that a connection is HTTP/2.
+    // Without TLS, an HTTP/2 connection can be recognized only by its first bytes.
     socket.once('data', (first: Buffer) => {
       const isHttp2 = first.toString('latin1', 0, HTTP2_PREFACE.length) === HTTP2_PREFACE;
       socket.pause().unshift(first);

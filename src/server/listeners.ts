@@ -7,42 +7,42 @@ import type { IncomingRequest } from '../gateway/http/request.ts';
 import type { Connections } from './connections.ts';
 import { Listener } from './listener.ts';
 
-interface Wanted {
+interface ListenerSpec {
   readonly address: Address;
   readonly only: IncomingRequest['only'];
 }
 
-/** The main listener, and those for gRPC and the webhook relay, which come and go with the config. */
+/** The main listener, and those for gRPC and the webhook relay, which a reload may add or remove. */
 export class Listeners {
-  /** The main listener's. */
+  /** The port of the main listener. */
   port = 0;
   readonly #open = new Map<string, { readonly listener: Listener; readonly address: Address }>();
 
   constructor(
     private readonly connections: Connections,
-    private readonly handle: (arrival: IncomingRequest) => void,
+    private readonly handle: (request: IncomingRequest) => void,
   ) {}
 
-  /** Closes those that are no longer wanted, and hands new certificates and limits to the others. */
+  /** Closes the listeners that the config no longer has, and gives new certificates and limits to the others. */
   configure({ config, certificate }: CompiledConfig): void {
-    const keep = wanted(config);
+    const keep = listenerSpecs(config);
     for (const [key, { listener, address }] of this.#open) {
       const entry = keep.get(key);
       if (!entry) {
         this.#open.delete(key);
         listener.close();
       } else if (certificate || entry.address.host === address.host) {
-        // The condition keeps TLS on where the config does without it only because it has moved to loopback.
+        // A config that moves to loopback may drop TLS. Until a restart, the old address stays open and keeps TLS.
         listener.configure(config, entry.only === 'relay' ? undefined : certificate);
       }
     }
   }
 
-  /** Opens those that are new. If some cannot be opened, it throws once it has tried them all. */
+  /** Opens the listeners that are new. If some cannot be opened, it throws after trying all of them. */
   async open({ config, certificate }: CompiledConfig): Promise<void> {
     const { connections, handle } = this;
     const failures: string[] = [];
-    for (const [key, { address, only }] of wanted(config)) {
+    for (const [key, { address, only }] of listenerSpecs(config)) {
       if (this.#open.has(key)) continue;
       const listener = new Listener(config, only === 'relay' ? undefined : certificate, { only, connections, handle });
       try {
@@ -62,8 +62,8 @@ export class Listeners {
   }
 }
 
-function wanted({ listen, relay, agents }: Config): Map<string, Wanted> {
-  const others: Wanted[] = [
+function listenerSpecs({ listen, relay, agents }: Config): Map<string, ListenerSpec> {
+  const others: ListenerSpec[] = [
     ...(relay.listen ? [{ address: relay.listen, only: 'relay' as const }] : []),
     ...Object.entries(agents).flatMap(([agent, { grpc }]) =>
       grpc?.listen ? { address: grpc.listen, only: { agent } } : [],

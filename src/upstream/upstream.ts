@@ -99,7 +99,7 @@ export class Upstream {
     }
   }
 
-  /** A small GET that ignores circuits and limits. Credentials go only to the upstream itself and to the `card:` URL. */
+  /** A small GET, outside circuits and limits. Credentials go only to the upstream and to the `card:` URL. */
   async fetch(urlOrPath: string, headers: Readonly<Record<string, string>> = {}): Promise<FetchResult> {
     const { origins, cardUrl, tls, timeouts } = this.settings;
     const url = urlOrPath.startsWith('/') ? undefined : new URL(urlOrPath);

@@ -179,6 +179,21 @@ describe('on HTTP/1.1', () => {
     expect(seen).toHaveLength(1);
   });
 
+  it('serves a call that offers an upgrade to h2c as a normal call', async () => {
+    const { socket, said } = await rig.socket();
+    socket.write(rig.rawSend().replace('\r\n', '\r\nconnection: upgrade, close\r\nupgrade: h2c\r\n'));
+    expect(await said).toMatch(/^HTTP\/1.1 200/);
+  });
+
+  it('survives an upgrade that is pipelined behind a request that Node refuses itself', async () => {
+    const { socket, said } = await rig.socket();
+    socket.write(
+      'GET / HTTP/1.1\r\n\r\nGET / HTTP/1.1\r\nhost: a\r\nconnection: upgrade\r\nupgrade: websocket\r\n\r\n',
+    );
+    await said;
+    expect((await rig.send()).status).toBe(200);
+  });
+
   it('survives an upgrade that is pipelined behind a call', async () => {
     const { socket, said } = await rig.socket();
     socket.write(`${rig.rawSend()}GET / HTTP/1.1\r\nhost: a\r\nconnection: upgrade\r\nupgrade: websocket\r\n\r\n`);
