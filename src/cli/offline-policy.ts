@@ -6,10 +6,10 @@ import type { CardSkills } from '../policy/offline.ts';
 import { tryReadCard } from '../setup/agents/read-card.ts';
 import { Draft } from '../setup/editing/draft.ts';
 
-/** Compiles the policy alone, so that it can be examined where the gateway's certificates and secrets are not to hand. */
+/** Compiles only the policy, so that this works on a machine without the gateway's certificates and secrets. */
 export async function loadPolicy(configFile: string, problems: Problems): Promise<Policy> {
   const draft = new Draft(configFile);
-  const config = loadConfig(configFile, problems, { sources: draft });
+  const config = loadConfig(configFile, problems, draft.loadOptions);
   draft.requireSet('policies');
   draft.requireSet('timeZone');
   for (const agent of Object.keys(config.agents)) draft.requireSet('agents', agent, 'skills', 'contracts');

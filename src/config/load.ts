@@ -1,4 +1,3 @@
-import { existsSync } from 'node:fs';
 import { dirname, isAbsolute, join, resolve } from 'node:path';
 import type { Path } from '../core/json.ts';
 import { formatAddress, isLoopback } from '../core/network.ts';
@@ -9,13 +8,12 @@ import { type GatewaySettings, gatewaySchema } from './schema/gateway.ts';
 import { policySchema } from './schema/policy.ts';
 import type { Address } from './schema/values.ts';
 import { describeFileError, Sources } from './sources.ts';
-import { type Environment, parseYamlFile } from './yaml-file.ts';
+import { parseYamlFile, type YamlSource } from './yaml-file.ts';
 
-export interface LoadOptions {
-  readonly env?: Environment;
+export interface LoadOptions extends Pick<YamlSource, 'env' | 'onUnset'> {
   /** Remembers every file that was read, for a watcher. */
   readonly sources?: Sources;
-  /** The port that the system chose, where `listen` leaves that to it. */
+  /** The port that the system chose, if `listen` has port 0. */
   readonly port?: number;
 }
 
@@ -24,7 +22,7 @@ export interface LoadOptions {
  * `problems`, where features add theirs as they compile the result; call `throwIfAny` after that.
  */
 export function loadConfig(file: string, problems: Problems, options: LoadOptions = {}): Config {
-  const { env = process.env, sources = new Sources() } = options;
+  const { env = process.env, onUnset, sources = new Sources() } = options;
   const beside = (path: string): string => (isAbsolute(path) ? path : join(dirname(file), path));
   const read = (path: string, at: () => Position): Buffer | undefined => {
     try {
@@ -35,19 +33,16 @@ export function loadConfig(file: string, problems: Problems, options: LoadOption
     }
   };
 
-  const top = { file, line: 1, column: 1 };
-  requireFile(file);
-  const bytes = read(file, () => top);
-  const parsed = bytes && parseYamlFile({ file, bytes, env }, gatewaySchema, problems);
-  const at = parsed?.at ?? ((): Position => top);
+  const parsed = parseYamlFile({ file, bytes: readConfigFile(file, sources), env, onUnset }, gatewaySchema, problems);
+  const at = parsed?.at ?? ((): Position => ({ file, line: 1, column: 1 }));
 
-  // A broken gateway.yaml should not hide what is wrong in the usual place for policies.
+  // Even if gateway.yaml is invalid, check the default policy folder, so that all problems are reported at once.
   const named = parsed?.value.policies;
-  const policyFiles = listPolicyFiles(beside(named ?? 'policies'), sources);
+  const policyFiles = sources.listYaml(beside(named ?? 'policies'))?.filter((path) => !POLICY_TEST_FILE.test(path));
   if (!policyFiles && named) problems.add(at('policies'), `${beside(named)} does not exist; expected a folder or file`);
   const policies = (policyFiles ?? []).flatMap((path) => {
     const content = read(path, () => at('policies'));
-    return (content && parseYamlFile({ file: path, bytes: content, env }, policySchema, problems)) ?? [];
+    return (content && parseYamlFile({ file: path, bytes: content, env, onUnset }, policySchema, problems)) ?? [];
   });
   if (!parsed) throw problems.toError();
 
@@ -73,30 +68,34 @@ export function loadConfig(file: string, problems: Problems, options: LoadOption
 
 export type AdminConfig = Pick<Config, 'admin' | 'data' | 'timeZone' | 'resolve'>;
 
-/** Only what it takes to ask a running gateway, which goes on serving while the rest of its config is wrong. */
-export function loadAdminConfig(file: string, sources: Sources): AdminConfig {
-  requireFile(file);
+/** Loads only the settings needed to call the admin port, so that this works while other settings are invalid. */
+export function loadAdminConfig(file: string, { sources = new Sources(), onUnset }: LoadOptions): AdminConfig {
   const problems = new Problems();
   const schema = gatewaySchema.pick({ admin: true, data: true, timeZone: true }).strip();
-  const parsed = parseYamlFile({ file, bytes: sources.read(file), env: process.env }, schema, problems);
+  const parsed = parseYamlFile(
+    { file, bytes: readConfigFile(file, sources), env: process.env, onUnset },
+    schema,
+    problems,
+  );
   if (!parsed) throw problems.toError();
   return { ...parsed.value, resolve: (path) => resolve(dirname(file), path) };
 }
 
-function requireFile(file: string): void {
-  if (existsSync(file)) return;
-  const message = 'no such file; run `a2a-gateway init <url>`, or pass --config';
-  throw new ConfigError([{ file, line: 1, column: 1, message }]);
+function readConfigFile(file: string, sources: Sources): Buffer {
+  try {
+    return sources.read(file);
+  } catch (error) {
+    const message =
+      (error as NodeJS.ErrnoException).code === 'ENOENT'
+        ? 'no such file; run `a2a-gateway init <url>`, or pass --config'
+        : `cannot read ${file}: ${describeFileError(error)}`;
+    throw new ConfigError([{ file, line: 1, column: 1, message }]);
+  }
 }
 
 export const POLICY_TEST_FILE = /\.test\.ya?ml$/i;
 
-/** The policy files at `path`, or nothing if there is no such file or folder. */
-function listPolicyFiles(path: string, sources: Sources): string[] | undefined {
-  return sources.listYaml(path)?.filter((found) => !POLICY_TEST_FILE.test(found));
-}
-
-/** Nothing for a wildcard, or for a port that is left to the system: neither says where to connect. */
+/** Returns `undefined` for a wildcard host or port 0, because a client cannot connect to those. */
 function urlOf(listen: Address | undefined): string | undefined {
   if (!listen || listen.port === 0 || /^[0.:]+$/.test(listen.host)) return undefined;
   return `http://${formatAddress(listen)}`;

@@ -3,6 +3,7 @@ import {
   type Document,
   isMap,
   isNode,
+  isPair,
   isScalar,
   isSeq,
   LineCounter,
@@ -12,9 +13,10 @@ import {
   type YAMLError,
 } from 'yaml';
 import type { z } from 'zod';
-import type { Path } from '../core/json.ts';
+import { formatPath, type Path } from '../core/json.ts';
 import { messageOf } from '../core/refusal.ts';
 import type { Located } from './config.ts';
+import { placeholderAt, type UnsetVariable } from './placeholders.ts';
 import type { Position, Problems } from './problems.ts';
 import { validateSchema } from './validate.ts';
 
@@ -25,23 +27,28 @@ export interface YamlSource {
   readonly bytes: Uint8Array;
   /** Where `${NAME}` is read from. Without it, such text is left alone. */
   readonly env?: Environment;
+  /** With this, an unset variable is not an error: it is reported here, and its setting gets a placeholder. */
+  readonly onUnset?: (unset: UnsetVariable) => void;
 }
 
 type Report = (offset: number, message: string) => void;
 
-/** Wider than a variable's name, or a shell's `${TOKEN:-default}` would itself become the secret. */
-const PLACEHOLDER = /\$\$\{|\$\{([^}]*)\}/g;
+type Unexpanded = Pick<UnsetVariable, 'path' | 'variable'> & { readonly offset: number };
 
-/** The library's own check for repeated keys is quadratic, which shows with thousands of callers. */
+/** Matches any text in the braces. Otherwise `${TOKEN:-default}` would be kept as text, and be used as the secret. */
+const VARIABLE = /\$\$\{|\$\{([^}]*)\}/g;
+const VARIABLE_NAME = /^[a-z_]\w*$/i;
+
+/** The library's own check for repeated keys takes quadratic time, which is slow with thousands of callers. */
 export const YAML_OPTIONS = { merge: true, uniqueKeys: false } as const;
 
 export function toData(document: Document): unknown {
   return document.toJS({ maxAliasCount: 10_000 });
 }
 
-/** Reads one YAML file against a schema. Returns nothing if it reported a problem. */
+/** Reads one YAML file against a schema. Returns `undefined` if it reported a problem. */
 export function parseYamlFile<T>(
-  { file, bytes, env }: YamlSource,
+  { file, bytes, env, onUnset }: YamlSource,
   schema: z.ZodType<T>,
   problems: Problems,
 ): (Located & { readonly value: T }) | undefined {
@@ -61,7 +68,7 @@ export function parseYamlFile<T>(
     return undefined;
   }
 
-  // The library would take all that follows for one line, which after a comment means dropping it.
+  // The library does not treat a lone CR as a line end, so a comment would hide the rest of the file.
   const loneReturn = text.search(/\r(?!\r*\n)/);
   if (loneReturn !== -1) {
     const line = text.slice(0, loneReturn).split('\n').length;
@@ -70,63 +77,81 @@ export function parseYamlFile<T>(
   }
 
   const document = parseDocument(text, { ...YAML_OPTIONS, lineCounter, prettyErrors: false });
-  // After its first fault on a line, the parser only stumbles over the rest.
-  const faultyLines = new Set<number>();
-  for (const fault of [...document.errors, ...document.warnings]) {
-    const { line } = position(fault.pos[0]);
+  // Only the first error on each line is reported, because the others follow from it.
+  const errorLines = new Set<number>();
+  for (const error of [...document.errors, ...document.warnings]) {
+    const { line } = position(error.pos[0]);
     const source = text.slice(lineCounter.lineStarts[line - 1], lineCounter.lineStarts[line]);
-    if (!faultyLines.has(line)) report(fault.pos[0], describeSyntax(fault, source));
-    faultyLines.add(line);
+    if (!errorLines.has(line)) report(error.pos[0], describeSyntax(error, source));
+    errorLines.add(line);
   }
-  if (faultyLines.size > 0) return undefined;
+  if (errorLines.size > 0) return undefined;
 
-  refuseLostKeys(document, report);
-  const unexpanded = env && text.includes('${') ? expandVariables(document, env, report) : [];
-  const reportedLines = new Set(unexpanded.map((offset) => position(offset).line));
+  checkKeys(document, report);
+  const unexpanded = env && text.includes('${') ? expandVariables(document, env, schema) : [];
   let data: unknown;
   try {
     data = toData(document);
   } catch (error) {
-    const alias = findLooseAlias(document);
-    const loose = alias && `*${alias.source} refers to no anchor above it; text that begins with * needs quotes`;
-    report(alias?.range?.[0] ?? 0, loose ?? messageOf(error));
+    const alias = findUnresolvedAlias(document);
+    const unresolved = alias && `*${alias.source} refers to no anchor above it; text that begins with * needs quotes`;
+    report(alias?.range?.[0] ?? 0, unresolved ?? messageOf(error));
     return undefined;
   }
 
   const at = (...path: Path): Position => position(offsetOf(document, path));
+  const invalid = new Set<string>();
+  const unexpandedPaths = new Set(unexpanded.map(({ path }) => formatPath(path)));
   const value = validateSchema(schema, data ?? {}, (path, message) => {
-    if (!reportedLines.has(at(...path).line)) problems.add(at(...path), message);
+    invalid.add(formatPath(path));
+    if (!unexpandedPaths.has(formatPath(path))) problems.add(at(...path), message);
   });
+  for (const { path, offset, variable } of unexpanded) {
+    // A setting such as a choice between modes has no valid placeholder, so it needs the real value.
+    const hasPlaceholder = VARIABLE_NAME.test(variable) && !invalid.has(formatPath(path));
+    if (onUnset && hasPlaceholder) onUnset({ ...position(offset), path, variable });
+    else report(offset, describeUnexpanded(variable));
+  }
   return value === undefined || problems.errors.length > before ? undefined : { value, at };
 }
 
-/** Returns the offsets of the values that it reported, where a second complaint would only be noise. */
-function expandVariables(document: Document, env: Environment, report: Report): number[] {
-  const faulty: number[] = [];
+/** Returns the variables that it could not expand. A value with such a variable is replaced by a placeholder. */
+function expandVariables(document: Document, env: Environment, schema: z.ZodType): Unexpanded[] {
+  const unexpanded: Unexpanded[] = [];
   visit(document, {
-    Scalar(role, node) {
+    Scalar(role, node, ancestors) {
       if (role === 'key' || typeof node.value !== 'string') return;
-      node.value = node.value.replace(PLACEHOLDER, (whole, name: string | undefined) => {
-        if (name === undefined) return whole.slice(1);
-        const isName = /^[a-z_]\w*$/i.test(name);
-        const found = isName && Object.hasOwn(env, name) ? env[name] : undefined;
+      let placeholder: string | undefined;
+      const expanded = node.value.replace(VARIABLE, (whole, variable: string | undefined) => {
+        if (variable === undefined) return whole.slice(1);
+        const found = VARIABLE_NAME.test(variable) && Object.hasOwn(env, variable) ? env[variable] : undefined;
         if (found !== undefined) return found;
-        const offset = node.range?.[0] ?? 0;
-        report(
-          offset,
-          isName
-            ? `the environment variable ${name} is not set; write $${whole} to keep it as text`
-            : 'expected ${NAME}, in letters, digits and underscores and with no default; write $${ to keep it as text',
-        );
-        faulty.push(offset);
+        const path = pathOf([...ancestors, node]);
+        unexpanded.push({ path, offset: node.range?.[0] ?? 0, variable });
+        placeholder = placeholderAt(schema, path) ?? 'variable-is-not-set';
         return whole;
       });
+      node.value = placeholder ?? expanded;
     },
   });
-  return faulty;
+  return unexpanded;
 }
 
-/** The parser speaks of tokens, which is no help with the mistakes that are hard to see. */
+function describeUnexpanded(variable: string): string {
+  return VARIABLE_NAME.test(variable)
+    ? `the environment variable ${variable} is not set; write $\${${variable}} to keep it as text`
+    : 'expected ${NAME}, in letters, digits and underscores and with no default; write $${ to keep it as text';
+}
+
+/** The path of the last node, given all nodes from the root to it. A merge key (`<<`) adds no step. */
+function pathOf(nodes: readonly unknown[]): Path {
+  return nodes.flatMap((node, depth): Path => {
+    if (isSeq(node)) return [node.items.indexOf(nodes[depth + 1])];
+    return isPair(node) && isScalar(node.key) && typeof node.key.value !== 'symbol' ? [String(node.key.value)] : [];
+  });
+}
+
+/** Replaces the parser's message for the mistakes that are hard to see. */
 function describeSyntax({ code, message }: YAMLError, line: string): string {
   if (code === 'MULTIPLE_DOCS') return 'expected one YAML document; remove this `---`';
   if (line.includes('\u00a0')) return 'this line has a no-break space, as pasted from a web page; type a plain one';
@@ -136,8 +161,8 @@ function describeSyntax({ code, message }: YAMLError, line: string): string {
   return message;
 }
 
-/** Keys that would otherwise be dropped without a word. */
-function refuseLostKeys(document: Document, report: Report): void {
+/** Reports keys that would otherwise be dropped silently. */
+function checkKeys(document: Document, report: Report): void {
   visit(document, {
     Map(_, map) {
       const seen = new Set<string>();
@@ -152,17 +177,17 @@ function refuseLostKeys(document: Document, report: Report): void {
   });
 }
 
-/** The library says which alias has no anchor, but not where it stands. */
-function findLooseAlias(document: Document): Alias | undefined {
-  let loose: Alias | undefined;
+/** The library says which alias has no anchor, but not where it is. */
+function findUnresolvedAlias(document: Document): Alias | undefined {
+  let unresolved: Alias | undefined;
   visit(document, {
     Alias(_, alias) {
       if (alias.resolve(document)) return undefined;
-      loose = alias;
+      unresolved = alias;
       return visit.BREAK;
     },
   });
-  return loose;
+  return unresolved;
 }
 
 /** The offset of the key or item at `path`, or of the nearest one above it that is written out. */

@@ -9,7 +9,7 @@ import { KeptCertificates } from './kept-certificates.ts';
 
 const POLL_MS = 500;
 
-/** What is fixed once the process has started. */
+/** The settings that a reload cannot change. */
 const NEEDS_RESTART: Readonly<Record<string, (config: Config) => unknown>> = {
   listen: (config) => config.listen,
   'admin.listen': (config) => config.admin.listen,
@@ -40,15 +40,15 @@ export interface ReloaderOptions {
 }
 
 /**
- * Reloads when a file changes or when asked to, one reload at a time. A mistake in the config changes nothing. Trouble
- * with what has no say in who gets in, such as a port or the gateway's own certificate, holds up no revocation.
+ * Reloads when a file changes or when asked to, one reload at a time. An invalid config changes nothing. But if only
+ * a port, a log file or one of the gateway's own certificates fails, the rest is applied, so that revocations work.
  */
 export class Reloader {
   readonly #timer = setInterval(() => this.#poll(), POLL_MS).unref();
   #sources: Sources;
   #inForce: CompiledConfig;
-  /** How the files looked at the last poll, if they had changed. */
-  #changing: string | undefined;
+  /** The files' fingerprint at the last poll, if they had changed. */
+  #lastChanges: string | undefined;
   #running = false;
   #again = false;
   #closed = false;
@@ -74,12 +74,12 @@ export class Reloader {
     clearInterval(this.#timer);
   }
 
-  /** Waits for the files to hold still, since one that is half written may be valid, and may lack a deny. */
+  /** Waits until the files stop changing, because a half-written file may be valid and lack a deny rule. */
   #poll(): void {
     if (this.#running) return;
     const changes = this.#sources.changes();
-    const settled = changes !== undefined && changes === this.#changing;
-    this.#changing = changes;
+    const settled = changes !== undefined && changes === this.#lastChanges;
+    this.#lastChanges = changes;
     if (settled) void this.reload();
   }
 
@@ -87,10 +87,8 @@ export class Reloader {
     const { log, report, started, compile, apply } = this.options;
     const errors: unknown[] = [];
     try {
-      // Those of a failed attempt are watched too, so that mending any of them brings the next.
+      // The files of a failed attempt are watched too, so that correcting one of them starts the next attempt.
       this.#sources = new Sources();
-      // A config file that is missing is never read, and its return must be noticed.
-      this.#sources.listYaml(started.config.file);
       const compiled = await compile(this.#sources).catch((error: unknown) => {
         errors.push(error);
         return compile(new KeptCertificates(this.#inForce));

@@ -28,7 +28,7 @@ interface AdminSettings {
 
 export function loadAdminSettings(configFile: string): AdminSettings {
   const draft = new Draft(configFile);
-  return { config: loadAdminConfig(configFile, draft), draft };
+  return { config: loadAdminConfig(configFile, draft.loadOptions), draft };
 }
 
 /** Asks the running gateway. Throws an Error that names the cause unless it answers with success. */

@@ -1,5 +1,4 @@
-import { existsSync, mkdtempSync, rmSync, writeFileSync } from 'node:fs';
-import { tmpdir } from 'node:os';
+import { existsSync } from 'node:fs';
 import { dirname, join, relative, resolve } from 'node:path';
 import type { Card } from '../a2a/card.ts';
 import type { Config } from '../config/config.ts';
@@ -12,6 +11,7 @@ import { describeMode } from '../policy/modes.ts';
 import { chooseCredentials, describeRequiredFlags } from './agents/credential-choice.ts';
 import { tryReadCard } from './agents/read-card.ts';
 import { DEFAULT_DAYS, makeServerCertificate, SERVER_TLS } from './certs/certificates.ts';
+import { Draft } from './editing/draft.ts';
 import { type FileWrite, ignoring, writeAll } from './editing/files.ts';
 import { agentUrl, parseInput, requireAgent } from './input.ts';
 import { CALLERS_POLICY, gatewayTemplate, policyTemplate, type Scaffold } from './templates.ts';
@@ -46,14 +46,14 @@ export async function init(configFile: string, url: string, options: InitOptions
     throw new Error(`${configFile} exists already; to protect another agent, add it under agents`);
   };
   refuseToOverwrite();
-  const trial = parseScaffold(file, url, options);
-  const card = options.offline ? undefined : await tryReadCard(configOf(file, trial), trial.name, url);
+  const unnamed = parseScaffold(file, url, options);
+  const card = options.offline ? undefined : await tryReadCard(configOf(file, unnamed), unnamed.name, url);
   if (card instanceof Error) {
     const remedy = options.card === undefined ? 'Start the agent, say where its card is with --card' : 'Correct --card';
     throw new Error(`${card.message}\n${remedy}, or go on with --offline.`);
   }
 
-  const scaffold = { ...trial, name: options.name ?? nameFrom(card) };
+  const scaffold = { ...unnamed, name: options.name ?? nameFrom(card) };
   const config = configOf(file, scaffold);
   const policy = config.resolve(join('policies', CALLERS_POLICY));
   const writes: FileWrite[] = [
@@ -98,18 +98,10 @@ function parseScaffold(file: string, url: string, options: InitOptions): Scaffol
   };
 }
 
-/** The config that the scaffold would give, without writing anything where the user will see it. */
+/** The config that the template would give. It writes no file. */
 function configOf(file: string, scaffold: Scaffold): Config {
-  const folder = mkdtempSync(join(tmpdir(), 'a2a-gateway-'));
-  const beside = (path: string): string => resolve(dirname(file), path);
-  const card = scaffold.card === undefined || /^https?:/i.test(scaffold.card) ? scaffold.card : beside(scaffold.card);
-  try {
-    const trial = join(folder, 'gateway.yaml');
-    writeFileSync(trial, gatewayTemplate(file, { ...scaffold, card }));
-    return { ...loadConfig(trial, new Problems()), file, resolve: beside };
-  } finally {
-    rmSync(folder, { recursive: true });
-  }
+  const draft = new Draft(file, [{ path: file, content: gatewayTemplate(file, scaffold) }]);
+  return loadConfig(file, new Problems(), draft.loadOptions);
 }
 
 function hasServerCertificate(config: Config): boolean {

@@ -1,6 +1,6 @@
 import { rmSync } from 'node:fs';
 import { basename, join } from 'node:path';
-import { describe, expect, it } from 'vitest';
+import { describe, expect, it, vi } from 'vitest';
 import { loadConfig } from '../../src/config/load.ts';
 import { ConfigError, Problems } from '../../src/config/problems.ts';
 import { Sources } from '../../src/config/sources.ts';
@@ -148,6 +148,37 @@ describe('variables', () => {
 
   it.each(['${A}', '$${A}', '${A:-b}', '${a${B}}', '${'])('leave %s as it was typed into a command', (text) => {
     expect(load(`${AGENTS}data: ${JSON.stringify(escapeVariables(text))}\n`).data).toBe(text);
+  });
+
+  it('that are not set can be reported and replaced by a placeholder of the right kind', () => {
+    const gateway = {
+      listen: '127.0.0.1:${A}',
+      publicUrl: '${A}',
+      tls: '${A}',
+      timeZone: '${A}',
+      redis: { cluster: ['${A}'], password: '${A}' },
+      trustedProxies: { addresses: '${A}' },
+      limits: { requestBytes: '${A}' },
+      timeouts: { send: '${A}' },
+      agents: {
+        a: { upstream: ['http://a', '${A}'], routes: [{ path: '${A}', public: true }] },
+        b: { upstream: { consul: 'b', path: '${A}' } },
+      },
+      orgs: { a: { callers: { b: { keys: { sha256: '${A}', expires: '${A}' } } } } },
+    };
+    const policy = { limits: [{ name: 'a', callers: 'all', messages: '${B}' }] };
+    const file = join(folderWith({ 'gateway.yaml': gateway, 'policies/a.yaml': policy }), 'gateway.yaml');
+    const onUnset = vi.fn();
+    expect(loadConfig(file, new Problems(), { env: {}, onUnset }).quotas).toHaveLength(1);
+    expect(onUnset).toHaveBeenCalledTimes(15);
+    expect(onUnset.mock.lastCall).toMatchObject([{ variable: 'B', path: ['limits', 0, 'messages'] }]);
+  });
+
+  it('must be set for a setting that has no placeholder', () => {
+    const file = join(folderWith({ 'gateway.yaml': `${AGENTS}    delivery: \${MODE}\n` }), 'gateway.yaml');
+    expect(() => loadConfig(file, new Problems(), { env: {}, onUnset: vi.fn() })).toThrow(
+      'the environment variable MODE is not set; write $${MODE} to keep it as text',
+    );
   });
 
   it.each(['URL', 'constructor'])('are reported once when %s is not set', (name) => {

@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import { ACTIONS } from '../../a2a/operations.ts';
+import { placeholders } from '../placeholders.ts';
 import { skills } from './skills.ts';
 import { upstream, upstreamAuth, upstreamTls } from './upstream.ts';
 import { address, count, file, httpUrl, list, name } from './values.ts';
@@ -11,6 +12,7 @@ const route = z
     path: z
       .string()
       .regex(/^(\/[\w~.-]+)+(\/\*)?$/, 'expected a path such as /jwks.json, or a prefix such as /files/*')
+      .register(placeholders, { text: '/unset' })
       .describe("A path at the agent's origin, or a prefix ending in `/*`. Served under the agent's public URL."),
     methods: list(z.enum(['GET', 'HEAD', 'POST', 'PUT', 'PATCH', 'DELETE']))
       .default(['GET', 'HEAD'])

@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { placeholders } from '../placeholders.ts';
 import { agent } from './agent.ts';
 import { limits, timeouts } from './limits.ts';
 import { issuer, org } from './orgs.ts';
@@ -14,7 +15,7 @@ const tls = z.union([
     cert: file.describe('The server certificate and its chain, PEM.'),
     key: file.describe('Its private key.'),
   }),
-  z.literal('offloaded'),
+  z.literal('offloaded').register(placeholders, { text: 'offloaded' }),
 ]);
 
 const timeZone = z.string().refine((zone) => {
@@ -48,7 +49,10 @@ export const gatewaySchema = z.strictObject({
     .enum(['refuse', 'local'])
     .default('refuse')
     .describe('With Redis down: refuse, or count quotas on each replica. Ownership always refuses.'),
-  timeZone: timeZone.default('UTC').describe('Where days and months begin, for limits and usage.'),
+  timeZone: timeZone
+    .register(placeholders, { text: 'UTC' })
+    .default('UTC')
+    .describe('Where days and months begin, for limits and usage.'),
   trustedProxies: z
     .strictObject({
       addresses: list(network).describe('Balancers whose `X-Forwarded-For` is believed.'),

@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { placeholders } from '../placeholders.ts';
 import { address, file, list } from './values.ts';
 
 const url = z
@@ -7,6 +8,7 @@ const url = z
     (text) => /^rediss?:\/\/[^\s/?#]+(\/\d*)?$/.test(text) && URL.canParse(text),
     'expected a URL such as redis://host:6379 or rediss://user:password@host:6380/0, with its password percent-encoded',
   )
+  .register(placeholders, { text: 'redis://unset.invalid' })
   .meta({ title: 'URL' });
 
 const addresses = list(address).refine((nodes) => nodes.length > 0, 'expected at least one host:port');

@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { placeholders } from '../placeholders.ts';
 import { file, headerName, headerValue, httpUrl, list, scope } from './values.ts';
 
 const consul = z.strictObject({
@@ -7,7 +8,12 @@ const consul = z.strictObject({
   token: headerValue.optional().describe('A Consul ACL token.'),
   tag: z.string().min(1).optional().describe('Only instances with this tag.'),
   scheme: z.enum(['http', 'https']).default('http').describe('How to call the instances.'),
-  path: z.string().startsWith('/').default('/').describe('The path under which each instance serves its card.'),
+  path: z
+    .string()
+    .startsWith('/')
+    .register(placeholders, { text: '/unset' })
+    .default('/')
+    .describe('The path under which each instance serves its card.'),
 });
 
 /** One URL, several, or a Consul service. Each address of a DNS name is an instance. */

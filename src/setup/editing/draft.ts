@@ -1,35 +1,30 @@
-import { isUtf8 } from 'node:buffer';
 import { dirname, resolve } from 'node:path';
 import type { Config } from '../../config/config.ts';
-import { loadConfig } from '../../config/load.ts';
+import { type LoadOptions, loadConfig } from '../../config/load.ts';
+import type { UnsetVariable } from '../../config/placeholders.ts';
 import { ConfigError, formatProblem, type Problem, Problems } from '../../config/problems.ts';
-import { gatewaySchema } from '../../config/schema/gateway.ts';
-import { policySchema } from '../../config/schema/policy.ts';
 import { Sources } from '../../config/sources.ts';
 import { formatPath, type Path } from '../../core/json.ts';
-import { type UnsetVariable, withPlaceholders } from './env-placeholders.ts';
 import type { FileWrite } from './files.ts';
 
-/** The config's files as they would be after some writes, with stand-ins for variables that are not set. */
+/**
+ * The config's files as they would be after some writes. Loading a draft tolerates unset environment variables, so
+ * that a command does not need the running gateway's secrets. It calls `requireSet` for the settings that it uses.
+ */
 export class Draft extends Sources {
+  readonly loadOptions: LoadOptions = { sources: this, onUnset: (unset) => this.#unset.push(unset) };
   readonly #configFile: string;
   readonly #writes: ReadonlyMap<string, Buffer>;
-  readonly #unset = new Map<string, readonly UnsetVariable[]>();
+  readonly #unset: UnsetVariable[] = [];
 
   constructor(configFile: string, writes: readonly FileWrite[] = []) {
     super();
-    this.#configFile = resolve(configFile);
+    this.#configFile = configFile;
     this.#writes = new Map(writes.map(({ path, content }) => [resolve(path), Buffer.from(content)]));
   }
 
   override read(path: string): Buffer {
-    const file = resolve(path);
-    const bytes = this.#writes.get(file) ?? super.read(path);
-    const isConfig = file === this.#configFile;
-    if (!(isConfig || /\.ya?ml$/i.test(file)) || !isUtf8(bytes)) return bytes;
-    const { text, unset } = withPlaceholders(bytes.toString(), isConfig ? gatewaySchema : policySchema);
-    this.#unset.set(file, unset);
-    return Buffer.from(text);
+    return this.#writes.get(resolve(path)) ?? super.read(path);
   }
 
   override listYaml(path: string): string[] | undefined {
@@ -41,20 +36,22 @@ export class Draft extends Sources {
     return added.length === 0 ? found : [...(found ?? []), ...added];
   }
 
-  /** The settings of gateway.yaml at or below `path` that have a stand-in. */
+  /** The settings of gateway.yaml at or below `path` whose variable is not set. */
   unsetAt(...path: Path): readonly UnsetVariable[] {
-    return (this.#unset.get(this.#configFile) ?? []).filter((site) => path.every((step, at) => site.path[at] === step));
+    return this.#unset.filter(
+      (unset) => unset.file === this.#configFile && path.every((step, at) => unset.path[at] === step),
+    );
   }
 
-  /** Throws if a command cannot do without the real value of this setting. */
+  /** Throws if a setting at or below `path` has a placeholder instead of its real value. */
   requireSet(...path: Path): void {
-    const [site] = this.unsetAt(...path);
-    if (site) throw new Error(`${formatPath(site.path)} needs the environment variable ${site.variable}; set it`);
+    const [unset] = this.unsetAt(...path);
+    if (unset) throw new Error(`${formatPath(unset.path)} needs the environment variable ${unset.variable}; set it`);
   }
 
-  /** Whether a stand-in is to blame for this problem. */
-  explains({ file, line }: Problem): boolean {
-    return this.#unset.get(resolve(file))?.some((site) => site.line === line) ?? false;
+  /** Whether this problem is on a line with a placeholder. */
+  isFromPlaceholder({ file, line }: Problem): boolean {
+    return this.#unset.some((unset) => unset.file === file && unset.line === line);
   }
 }
 
@@ -66,19 +63,19 @@ export interface Loaded {
 /** Loads the config for a command that needs only part of it. Throws only if gateway.yaml has the wrong shape. */
 export function loadSettings(configFile: string): Loaded {
   const draft = new Draft(configFile);
-  return { config: loadConfig(configFile, new Problems(), { sources: draft }), draft };
+  return { config: loadConfig(configFile, new Problems(), draft.loadOptions), draft };
 }
 
-/** What a gateway would refuse to load after these writes. */
+/** The problems that a gateway would report after these writes. */
 async function problemsAfter(configFile: string, writes: readonly FileWrite[]): Promise<readonly Problem[]> {
   const { compile } = await import('../../gateway/compile.ts');
   const draft = new Draft(configFile, writes);
   try {
-    await compile(configFile, { sources: draft });
+    await compile(configFile, draft.loadOptions);
     return [];
   } catch (error) {
     if (!(error instanceof ConfigError)) throw error;
-    return error.problems.filter((problem) => !draft.explains(problem));
+    return error.problems.filter((problem) => !draft.isFromPlaceholder(problem));
   }
 }
 
