@@ -31,10 +31,10 @@ const VALUES = `## Values
 
 - Between \`{ }\` or \`[ ]\` the value needs quotes: \`admin: { token: "\${ADMIN_TOKEN}" }\`.
 - A variable that is not set is an error. There are no defaults, so \`\${NAME:-text}\` is an error too.
-- A variable cannot stand for a key, a whole list or mapping, or \`true\` or \`false\`.
+- A variable cannot replace a key, a whole list or mapping, or \`true\` or \`false\`.
 - Write \`$\${NAME}\` to keep \`\${NAME}\` as text.`;
 
-/** The names that VALUES explains, by how the schema's title for each begins. */
+/** The names that VALUES explains, by the start of the schema's title. */
 const VALUE_NAMES = new Map([
   ['a duration', 'duration'],
   ['a size', 'size'],

@@ -17,9 +17,9 @@ const route = z
     methods: list(z.enum(['GET', 'HEAD', 'POST', 'PUT', 'PATCH', 'DELETE']))
       .default(['GET', 'HEAD'])
       .describe('The HTTP methods allowed.'),
-    action: action.optional().describe('What a rule must allow for a caller to use it.'),
-    public: z.boolean().default(false).describe('Needs no credential and is not counted.'),
-    websocket: z.boolean().default(false).describe('Takes WebSocket upgrades.'),
+    action: action.optional().describe('The action that a rule must allow before a caller can use it.'),
+    public: z.boolean().default(false).describe('Requires no credential, and does not count toward quotas.'),
+    websocket: z.boolean().default(false).describe('Accepts WebSocket upgrades.'),
     shared: z
       .boolean()
       .default(false)
@@ -30,8 +30,8 @@ const route = z
 const method = z.union([
   action.transform((only) => ({ action: only, streams: false, taskId: undefined })),
   z.strictObject({
-    action: action.describe('What a rule must allow for a caller to use it.'),
-    streams: z.boolean().default(false).describe('Whether it answers with a stream.'),
+    action: action.describe('The action that a rule must allow before a caller can use it.'),
+    streams: z.boolean().default(false).describe('Whether the method responds with a stream.'),
     taskId: z.string().min(1).optional().describe('The parameter that names a task, which the caller must own.'),
   }),
 ]);
@@ -43,16 +43,21 @@ export const agent = z.strictObject({
     .regex(/^[a-z\d.-]+$/i, 'expected a host name with no scheme or port')
     .toLowerCase()
     .optional()
-    .describe('A host name of its own, at whose root it is served as well.'),
+    .describe('A dedicated host name. The agent is also served at the root of this host.'),
   grpc: z
     .strictObject({
-      listen: address.optional().describe('A listener of its own for gRPC, which has no path prefix.'),
+      listen: address.optional().describe('A dedicated listener for this agent, because gRPC has no path prefix.'),
       publicAddress: address.optional().describe("The address to publish; by default publicUrl's host at that port."),
-      upstream: httpUrl.optional().describe("By default the upstream's host at the card's gRPC port."),
+      upstream: httpUrl
+        .optional()
+        .describe("The agent's gRPC address; by default the upstream's host at the card's gRPC port."),
     })
     .optional()
     .describe('Offer gRPC. Without this or `host`, gRPC is removed from the card.'),
-  card: file.meta({ title: 'URL or path' }).optional().describe('Where its card is, if not at a well-known path.'),
+  card: file
+    .meta({ title: 'URL or path' })
+    .optional()
+    .describe('The location of its card, if that is not at a well-known path.'),
   cardAccess: z.enum(['public', 'authenticated']).default('public').describe('Who may read the published card.'),
   cardKey: file.optional().describe('A public key (PEM or JWK) that must have signed the card.'),
   security: z
@@ -63,11 +68,15 @@ export const agent = z.strictObject({
     )
     .optional()
     .describe("Replaces the card's security: `securitySchemes` and `security`, written as on a card."),
-  issuers: list(name).optional().describe('Issuers it trusts, `builtin` included. By default all that have callers.'),
+  issuers: list(name)
+    .optional()
+    .describe(
+      'The issuers whose tokens are accepted; `builtin` is the gateway itself. By default every issuer that has callers.',
+    ),
   upstreamAuth: upstreamAuth
     .optional()
-    .describe("The gateway's credential for the agent, or `passthrough` for the caller's."),
-  upstreamTls: upstreamTls.optional().describe('TLS toward the agent.'),
+    .describe("The gateway's credential for the agent, or `passthrough` to forward the caller's credential."),
+  upstreamTls: upstreamTls.optional().describe('TLS settings for connections to the agent.'),
   skills: skills.prefault({}).describe('How skills are enforced.'),
   routes: z.array(route).default([]).describe('Other paths that the agent serves. Anything undeclared is refused.'),
   methods: z
@@ -77,7 +86,9 @@ export const agent = z.strictObject({
   delivery: z
     .enum(['relay', 'direct'])
     .default('relay')
-    .describe('Who calls webhooks: the gateway, or an agent that cannot reach it.'),
+    .describe(
+      'Who calls webhooks: the gateway (`relay`), or the agent (`direct`). Use `direct` if the agent cannot reach the gateway.',
+    ),
   fileHosts: list(z.string().min(1).toLowerCase())
     .default([])
     .describe('Private host names, address ranges and buckets (`gs://bucket`) that file URLs in messages may name.'),
@@ -85,7 +96,7 @@ export const agent = z.strictObject({
   taskTokens: count.optional().describe('The token budget of one task.'),
   usagePath: list(z.string().min(1))
     .optional()
-    .describe('The metadata keys that lead to the token count it reports, such as `[usage, total_tokens]`.'),
+    .describe('The path in metadata at which the agent reports its token count, such as `[usage, total_tokens]`.'),
 });
 
 export type AgentConfig = z.output<typeof agent>;

@@ -30,36 +30,42 @@ export const gatewaySchema = z.strictObject({
   listen: address.prefault('127.0.0.1:8443').describe('Where callers connect.'),
   publicUrl: baseUrl
     .optional()
-    .describe('The only source of published URLs. By default localhost at the listening port.'),
-  tls: tls.optional().describe('A certificate, or `offloaded` behind a balancer. May be left out on loopback.'),
+    .describe('The base of every URL that the gateway publishes. By default localhost at the listening port.'),
+  tls: tls
+    .optional()
+    .describe('A certificate, or `offloaded` if a load balancer terminates TLS. May be left out on loopback.'),
   admin: z
     .strictObject({
       listen: address.prefault('127.0.0.1:9464').describe('Serves /metrics, /healthz and /readyz.'),
       token: headerValue
         .min(16)
         .optional()
-        .describe('Guards everything else there. At least 16 characters; generated in `data` when left out.'),
+        .describe(
+          'The bearer token for all other admin routes. At least 16 characters; generated in `data` when left out.',
+        ),
     })
     .prefault({})
     .describe('The admin port.'),
   policies: file.optional().describe('A policy file, or a folder of them; `./policies` by default.'),
-  data: file.default('./data').describe('The embedded store and generated keys.'),
-  redis: redis.optional().describe('A URL or settings. Holds all that replicas share.'),
+  data: file.default('./data').describe('The folder for the embedded store and generated keys.'),
+  redis: redis.optional().describe('A Redis URL or settings. Replicas share their state through it.'),
   onStoreFailure: z
     .enum(['refuse', 'local'])
     .default('refuse')
-    .describe('With Redis down: refuse, or count quotas on each replica. Ownership always refuses.'),
+    .describe(
+      'While Redis is down: `refuse` calls, or count quotas on each replica (`local`). A call that must read or store a task owner is always refused.',
+    ),
   timeZone: timeZone
     .register(placeholders, { text: 'UTC' })
     .default('UTC')
-    .describe('Where days and months begin, for limits and usage.'),
+    .describe('The time zone in which days and months begin, for limits and usage.'),
   trustedProxies: z
     .strictObject({
-      addresses: list(network).describe('Balancers whose `X-Forwarded-For` is believed.'),
+      addresses: list(network).describe('Load balancers whose `X-Forwarded-For` header is trusted.'),
       certificateHeader: headerName.optional().describe('The header in which they forward a client certificate.'),
     })
     .optional()
-    .describe('Balancers in front of the gateway.'),
+    .describe('Load balancers in front of the gateway.'),
   cors: z
     .strictObject({
       origins: list(httpUrl.transform((url) => new URL(url).origin)).describe('Web origins that may call the gateway.'),
@@ -72,7 +78,7 @@ export const gatewaySchema = z.strictObject({
       tokenLifetime: timeout.prefault('10m').describe('How long an issued token lasts.'),
       keyRotation: duration
         .prefault('30d')
-        .describe('How long a signing key is used before the next takes over; 0 for ever.'),
+        .describe('How long a signing key is used before it is replaced; 0 turns rotation off.'),
     })
     .prefault({})
     .describe('The built-in issuer.'),
@@ -81,11 +87,11 @@ export const gatewaySchema = z.strictObject({
       listen: address.optional().describe('An internal listener, in plain HTTP, for push notifications from agents.'),
       url: baseUrl
         .optional()
-        .describe('The URL at which agents reach it. By default that of `relay.listen`, or else `publicUrl`.'),
+        .describe('The URL at which agents reach the relay. By default that of `relay.listen`, or else `publicUrl`.'),
       privateHosts: list(z.string().min(1).toLowerCase())
         .default([])
         .describe('Private host names or address ranges that webhooks may resolve to.'),
-      ca: file.optional().describe("PEM certificates to trust for webhooks, beside the system's."),
+      ca: file.optional().describe("PEM certificates to trust for webhooks, in addition to the system's."),
     })
     .prefault({})
     .describe('The webhook relay.'),
@@ -99,8 +105,8 @@ export const gatewaySchema = z.strictObject({
     })
     .prefault({})
     .describe('The audit log.'),
-  limits: limits.prefault({}).describe('Sizes and counts.'),
-  timeouts: timeouts.prefault({}).describe('Times.'),
+  limits: limits.prefault({}).describe('Limits on sizes and counts.'),
+  timeouts: timeouts.prefault({}).describe('Timeouts and intervals.'),
   agents: z.record(name, agent).describe('The agents behind the gateway, by name.'),
   issuers: z.record(name, issuer).default({}).describe('Outside OAuth2 issuers, by name.'),
   orgs: z.record(name, org).default({}).describe('Organisations and their callers, by name.'),

@@ -5,13 +5,15 @@ export const limits = z.strictObject({
   headerBytes: size.prefault('32KiB').describe('Size of the request headers.'),
   headerCount: count.default(100).describe('Number of request headers.'),
   requestBytes: size.prefault('10MiB').describe('Size of a request body.'),
-  jsonDepth: count.default(64).describe('Nesting in a request.'),
+  jsonDepth: count.default(64).describe('Depth of JSON nesting in a request.'),
   references: count.default(100).describe('Referenced tasks, and file URLs, in one message.'),
   replyBytes: size.prefault('16MiB').describe('Size of a reply, or of one event in a stream.'),
-  bufferedBytes: size.prefault('256MiB').describe('All requests and replies held in memory at once.'),
-  connections: count.default(10_000).describe('Open connections from callers; lowered to fit the file limit.'),
+  bufferedBytes: size.prefault('256MiB').describe('Total size of the requests and replies held in memory at once.'),
+  connections: count
+    .default(10_000)
+    .describe('Open connections from callers; lowered if the limit on open files is too small.'),
   http2Streams: count.default(100).describe('Calls at once on one HTTP/2 connection, or pipelined on HTTP/1.1.'),
-  http2Resets: count.default(200).describe('Calls that one HTTP/2 connection may abandon in a second.'),
+  http2Resets: count.default(200).describe('Calls that one HTTP/2 connection may reset in a second.'),
   inFlight: count.default(100).describe('Calls in flight for one caller, on each replica.'),
   agentInFlight: count.default(1024).describe('Calls in flight to one agent, on each replica.'),
   failedAttempts: count.default(20).describe('Bad credentials from one address in a minute, before it is throttled.'),
@@ -23,7 +25,9 @@ export const timeouts = z.strictObject({
   handshake: timeout.prefault('10s').describe('The TLS handshake.'),
   headers: timeout.prefault('10s').describe('Receiving request headers.'),
   body: timeout.prefault('60s').describe('Receiving a request body, in total.'),
-  idle: timeout.prefault('75s').describe("An idle connection from a caller. Keep it above any balancer's."),
+  idle: timeout
+    .prefault('75s')
+    .describe('An idle connection from a caller. Keep it above the idle timeout of any load balancer.'),
   connect: timeout.prefault('5s').describe('Connecting to an agent, with DNS and TLS.'),
   agentIdle: timeout.prefault('4s').describe('An idle connection to an agent.'),
   send: timeout.prefault('10m').describe('The reply to a send, which blocks until the task ends.'),
@@ -31,22 +35,28 @@ export const timeouts = z.strictObject({
   streamSilence: timeout.prefault('15m').describe('A stream on which the agent sends nothing.'),
   keepAlive: duration.prefault('15s').describe('Silence before a comment is sent on a stream; 0 for none.'),
   stalledReader: timeout.prefault('60s').describe('A caller that has stopped reading.'),
-  healthCheck: timeout.prefault('10s').describe('Between health checks of an instance, and DNS look-ups.'),
-  circuitOpen: timeout.prefault('5s').describe('How long an open circuit refuses calls before it tries one.'),
-  cardRefresh: timeout.prefault('60s').describe("Between fetches of an agent's card."),
+  healthCheck: timeout
+    .prefault('10s')
+    .describe('The interval between health checks of an instance, and between DNS look-ups.'),
+  circuitOpen: timeout
+    .prefault('5s')
+    .describe('How long an open circuit refuses calls before it lets a test call through.'),
+  cardRefresh: timeout.prefault('60s').describe("The interval between fetches of an agent's card."),
   webhook: timeout.prefault('10s').describe('Delivering a push notification.'),
   store: timeout.prefault('250ms').describe('A Redis command.'),
   lease: timeout.prefault('30s').describe('How long the streams of a dead replica stay counted.'),
-  taskUnseen: timeout.prefault('1h').describe('How long a task that nobody has seen counts as running.'),
+  taskUnseen: timeout
+    .prefault('1h')
+    .describe('How long a task counts as running after the gateway last saw its state.'),
   ownership: duration.prefault('30d').describe("How long after its last use a task's owner is remembered."),
   issuer: timeout.prefault('3s').describe('A call to an issuer.'),
-  jwksRefresh: timeout.prefault('5m').describe("Between fetches of an issuer's keys."),
+  jwksRefresh: timeout.prefault('5m').describe("The interval between fetches of an issuer's keys."),
   jwksCooldown: timeout.prefault('30s').describe("The least time between fetches of an issuer's keys."),
-  jwksStale: timeout.prefault('1h').describe("How long an unreachable issuer's keys are still believed."),
+  jwksStale: timeout.prefault('1h').describe("How long an unreachable issuer's keys are still trusted."),
   introspection: timeout.prefault('30s').describe('How long an introspection result is reused.'),
   clockSkew: duration.prefault('30s').describe("Leeway for an outside issuer's clock."),
   drainDelay: duration.prefault('5s').describe('How long calls are still accepted after SIGTERM.'),
-  drain: duration.prefault('20s').describe('How long calls in flight then get to finish.'),
+  drain: duration.prefault('20s').describe('How long calls in flight have to finish after `drainDelay`.'),
 });
 
 export type Limits = z.output<typeof limits>;

@@ -33,39 +33,44 @@ const caller = z.strictObject({
   secrets: list(hashed).default([]).describe('Client secrets for the built-in issuer; the client id is `org/name`.'),
   certs: list(certificate).default([]).describe('Client certificates.'),
   tokens: list(token).default([]).describe('Tokens from outside issuers.'),
-  scopes: list(scope).default([]).describe("Scopes of the caller's keys and certificates, and all it can be issued."),
+  scopes: list(scope)
+    .default([])
+    .describe("The scopes of the caller's keys and certificates, and the most that the built-in issuer grants it."),
 });
 
 export const org = z.strictObject({
-  external: z.boolean().default(false).describe('Another organisation: a static key alone is never enough.'),
-  ca: file.optional().describe("PEM certificates that vouch for this org's callers and nobody else."),
+  external: z
+    .boolean()
+    .default(false)
+    .describe('Marks another organisation. An API key alone does not authenticate its callers.'),
+  ca: file.optional().describe("CA certificates in PEM form, trusted only for this org's callers."),
   crl: list(file).default([]).describe("Revocation lists from the org's CA or its intermediates, PEM or DER."),
-  webhooks: list(httpUrl).default([]).describe('Where its callers may have push notifications sent.'),
+  webhooks: list(httpUrl).default([]).describe('The URLs below which its callers may register webhooks.'),
   callers: z.record(name, caller).default({}).describe('Its callers, by name.'),
 });
 
 export const issuer = z.strictObject({
   issuer: httpUrl.describe('The `iss` of its tokens, and where its metadata is discovered.'),
-  audience: list(z.string().min(1)).describe('What a token must name in `aud`; any one will do.'),
-  jwksUrl: httpUrl.optional().describe('Its signing keys. Discovered when left out.'),
+  audience: list(z.string().min(1)).describe('The `aud` of a token must contain at least one of these.'),
+  jwksUrl: httpUrl.optional().describe('The URL of its signing keys. Discovered when left out.'),
   tokenUrl: httpUrl.optional().describe('The token endpoint to publish on cards. Discovered when left out.'),
   ca: file.optional().describe("PEM certificates to trust when calling it, instead of the system's."),
   provider: z
     .enum(['rfc9068', 'keycloak', 'auth0', 'okta', 'entra', 'generic'])
     .default('rfc9068')
     .describe(
-      'The shape of its tokens: their `typ`, and the claims that hold the client and its scopes. `generic` is `rfc9068` without `typ`.',
+      'The format of its tokens: their `typ`, and the claims that hold the client and its scopes. `generic` is `rfc9068` without `typ`.',
     ),
   introspection: z
     .strictObject({
-      url: httpUrl.optional().describe('Discovered when left out.'),
+      url: httpUrl.optional().describe('The introspection endpoint. Discovered when left out.'),
       clientId: z.string().min(1).describe("The gateway's client id at the issuer."),
-      clientSecret: z.string().min(1).describe('Its secret.'),
+      clientSecret: z.string().min(1).describe('The client secret.'),
       prefix: z
         .string()
         .min(1)
         .optional()
-        .describe('How its opaque tokens begin. Needed when several issuers introspect.'),
+        .describe('The prefix of its opaque tokens. Required when several issuers use introspection.'),
     })
     .optional()
     .describe('Ask the issuer about opaque tokens (RFC 7662).'),

@@ -8,7 +8,7 @@ const allowed = z.strictObject({
   agents: nonEmptyList(z.string()).describe('The agents on which this is allowed.'),
   actions: nonEmptyList(z.enum(ACTIONS)).describe('The actions that are allowed.'),
   skills: nonEmptyList(z.string()).optional().describe('Left out: every skill.'),
-  tasks: taskScope.default('own').describe('Whose tasks are reached, exactly.'),
+  tasks: taskScope.default('own').describe('Whose tasks the caller can access. The result must match exactly.'),
 });
 
 const message = z
@@ -18,9 +18,9 @@ const message = z
     data: z.unknown().optional().describe('A data part.'),
     metadata: z.record(z.string(), z.unknown()).default({}).describe("The message's metadata."),
     label: z.string().optional().describe('The skill that the caller names.'),
-    continues: z.string().optional().describe('The skill of the task that it follows up.'),
+    continues: z.string().optional().describe('The skill of the task that the message continues.'),
     expect: z.enum(['allowed', 'refused']).describe('What the gateway must do with it.'),
-    skill: z.string().optional().describe('The skill that it must be allowed as.'),
+    skill: z.string().optional().describe('The skill that the gateway must assign to the message.'),
   })
   .refine((entry) => entry.text !== undefined || entry.data !== undefined, 'expected text or data')
   .refine((entry) => entry.expect === 'allowed' || !entry.skill, 'a refused message has no skill; did you mean label?');
@@ -41,7 +41,7 @@ const test = z.strictObject({
 });
 
 export const policyTestSchema = z.strictObject({
-  tests: z.array(test).min(1, 'expected at least one test').describe('Each pins down one caller.'),
+  tests: z.array(test).min(1, 'expected at least one test').describe('Each test states all that one caller may do.'),
 });
 
 export type PolicyTest = z.output<typeof test>;

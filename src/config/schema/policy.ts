@@ -20,8 +20,8 @@ const shared = {
   callers: nonEmptyList(callerPattern).describe(
     '`org/name`, `org/*`, `all`, or `anonymous`, which `all` does not include.',
   ),
-  agents: nonEmptyList(z.string()).optional().describe('Left out: every agent.'),
-  skills: nonEmptyList(z.string()).optional().describe('Left out: every skill.'),
+  agents: nonEmptyList(z.string()).optional().describe('The agents that it applies to; by default all.'),
+  skills: nonEmptyList(z.string()).optional().describe('The skills that it applies to; by default all.'),
   shadow: z.boolean().default(false).describe('Log what it would do, without applying it.'),
 };
 
@@ -33,8 +33,8 @@ const rule = z
     require: z
       .strictObject({ scopes: nonEmptyList(scope).describe('Scopes that the credential must carry.') })
       .optional()
-      .describe('What an allow also needs.'),
-    tasks: taskScope.optional().describe('Whose tasks an allow reaches; `own` by default.'),
+      .describe('Further requirements of an allow rule.'),
+    tasks: taskScope.optional().describe('Whose tasks an allow rule gives access to; `own` by default.'),
     when: z.string().min(1).optional().describe('A CEL condition over `claims`, `address` and `time`.'),
   })
   .refine((entry) => (entry.allow === undefined) !== (entry.deny === undefined), 'expected either allow or deny');
@@ -42,8 +42,11 @@ const rule = z
 const limit = z
   .strictObject({
     ...shared,
-    per: z.enum(['caller', 'org', 'agent']).default('caller').describe('Who shares one allowance.'),
-    messages: nonEmptyList(rate).optional().describe('Sends. Polling and cancelling do not spend these.'),
+    per: z
+      .enum(['caller', 'org', 'agent'])
+      .default('caller')
+      .describe('Whether each caller, each org or each agent has its own count.'),
+    messages: nonEmptyList(rate).optional().describe('Messages sent. Polling and cancelling do not count.'),
     requests: nonEmptyList(rate).optional().describe('Calls of any kind.'),
     tokens: nonEmptyList(rate).optional().describe('Model tokens, as reported by the agent or estimated.'),
     streams: count.optional().describe('Streams open at once.'),

@@ -15,9 +15,9 @@ const addresses = list(address).refine((nodes) => nodes.length > 0, 'expected at
 
 const settings = z
   .strictObject({
-    url: url.optional().describe('One server.'),
+    url: url.optional().describe('The URL of a single server.'),
     cluster: addresses.optional().describe('Some nodes of a Redis Cluster.'),
-    sentinels: addresses.optional().describe('Sentinels that know the master.'),
+    sentinels: addresses.optional().describe('The addresses of Redis Sentinels.'),
     name: z.string().default('mymaster').describe("The master's name at the sentinels."),
     username: z.string().optional().describe('An ACL user.'),
     password: z.string().optional().describe("The servers' password."),
@@ -36,7 +36,7 @@ const settings = z
       .string()
       .regex(/^[\w:.-]*$/, 'expected only letters, digits and : . _ -')
       .default('a2a:')
-      .describe('Put before every key.'),
+      .describe('A prefix for every key.'),
   })
   .refine(
     (redis) => [redis.url, redis.cluster, redis.sentinels].filter(Boolean).length === 1,

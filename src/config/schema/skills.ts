@@ -11,11 +11,13 @@ const shape = {
     .optional()
     .describe('A JSON Schema that a data part must meet.'),
   files: z.boolean().default(false).describe('Whether file parts are allowed.'),
-  maxParts: count.default(1).describe('How many parts a message may have. Each must fit.'),
-  metadata: list(z.string()).default([]).describe('Metadata keys allowed beside the skill label.'),
+  maxParts: count.default(1).describe('How many parts a message may have. Each part must meet the contract.'),
+  metadata: list(z.string()).default([]).describe('Metadata keys allowed in addition to the skill label.'),
   fields: list(z.string())
     .default([])
-    .describe('Fields allowed that A2A does not define or that hold something unusual, and `extensions`.'),
+    .describe(
+      'Message fields to allow that are otherwise refused: `extensions`, fields that A2A does not define, and fields with unusual values.',
+    ),
 };
 
 const contract = z.strictObject({
@@ -30,11 +32,11 @@ export const skills = z.strictObject({
   enforce: z
     .enum(['contract', 'route', 'agent', 'declared'])
     .optional()
-    .describe('What holds a call to its skill. Left out, the agent is all or nothing.'),
+    .describe('How a call is restricted to its skill. If left out, a caller may use either all skills or none.'),
   contracts: z
     .record(z.string(), contract)
     .default({})
-    .describe('For `contract`: what a message to each skill looks like.'),
+    .describe('For `contract`: the messages that each skill accepts.'),
   upstreams: z
     .record(z.string(), upstream)
     .default({})
@@ -43,8 +45,10 @@ export const skills = z.strictObject({
     .string()
     .min(1)
     .optional()
-    .describe('For `agent`: the message metadata key it dispatches on; `skillId` by default.'),
-  header: headerName.optional().describe('For `agent`: the header it dispatches on, instead of a key.'),
+    .describe('For `agent`: the message metadata key by which the agent selects a skill; `skillId` by default.'),
+  header: headerName
+    .optional()
+    .describe('For `agent`: the header by which the agent selects a skill, instead of a key.'),
 });
 
 export type SkillsConfig = z.output<typeof skills>;

@@ -3,7 +3,7 @@ import { placeholders } from '../placeholders.ts';
 import { file, headerName, headerValue, httpUrl, list, scope } from './values.ts';
 
 const consul = z.strictObject({
-  consul: z.string().min(1).describe('A Consul service, whose healthy instances are followed live.'),
+  consul: z.string().min(1).describe('A Consul service. The gateway keeps its list of healthy instances up to date.'),
   address: httpUrl.default('http://127.0.0.1:8500').describe("The Consul agent's HTTP API."),
   token: headerValue.optional().describe('A Consul ACL token.'),
   tag: z.string().min(1).optional().describe('Only instances with this tag.'),
@@ -20,13 +20,15 @@ const consul = z.strictObject({
 export const upstream = z.union([list(httpUrl).refine((urls) => urls.length > 0, 'expected at least one URL'), consul]);
 
 const oauthClient = z.strictObject({
-  tokenUrl: httpUrl.describe('Get a bearer token here by client_credentials.'),
+  tokenUrl: httpUrl.describe(
+    'The token endpoint from which the gateway gets a bearer token with `client_credentials`.',
+  ),
   clientId: z.string().min(1).describe("The gateway's client id."),
-  clientSecret: z.string().min(1).describe('Its secret.'),
+  clientSecret: z.string().min(1).describe('The client secret.'),
   clientAuth: z.enum(['basic', 'post']).default('basic').describe('Whether the secret goes in a header or the form.'),
   ca: file.optional().describe("PEM certificates to trust at `tokenUrl`, instead of the system's."),
   scopes: list(scope).default([]).describe('Scopes to ask for.'),
-  audience: z.string().min(1).optional().describe('Sent as `audience`, for issuers that want one.'),
+  audience: z.string().min(1).optional().describe('Sent as `audience`, for issuers that require it.'),
   resource: z.string().min(1).optional().describe('Sent as `resource` (RFC 8707).'),
 });
 
@@ -42,7 +44,7 @@ export const upstreamAuth = z.union([
 export const upstreamTls = z
   .strictObject({
     ca: file.optional().describe("PEM certificates to trust for this agent, instead of the system's."),
-    cert: file.optional().describe('A client certificate to show the agent.'),
+    cert: file.optional().describe('A client certificate to present to the agent.'),
     key: file.optional().describe('Its private key.'),
     serverName: z.string().min(1).optional().describe("The name in the agent's certificate, if not the URL's host."),
   })
