@@ -1,20 +1,55 @@
 import { duration } from '../config/schema/values.ts';
 import { formatTable } from '../core/text.ts';
+import { type AddOptions, addCaller } from '../setup/callers/add.ts';
 import { CREDENTIAL_FLAGS, CREDENTIAL_LISTS, type CredentialFlag } from '../setup/callers/credentials.ts';
 import { listCallers } from '../setup/callers/list.ts';
+import type { Onboarding } from '../setup/callers/onboarding.ts';
 import { revokeCaller } from '../setup/callers/revoke.ts';
 import { rotateCaller } from '../setup/callers/rotate.ts';
 import { parseDays } from '../setup/certs/certificates.ts';
 import { loadSettings } from '../setup/editing/draft.ts';
 import { parseInput } from '../setup/input.ts';
-import type { CommandResult, Invocation } from './command.ts';
-import { DAYS_NEED_CERT, describeExpiry, describeSecrets, nextCommand, warningsOf } from './wording.ts';
+import type { CommandHandler } from './command.ts';
+import { describeExpiry, describeSecrets, nextCommand, shortPath, warningsOf } from './wording.ts';
 
-type Flags = Partial<Record<CredentialFlag, boolean>>;
+type Flags = Partial<Record<CredentialFlag, unknown>> & { readonly days?: string };
 
 const kindsIn = (flags: Flags): CredentialFlag[] => CREDENTIAL_FLAGS.filter((kind) => flags[kind]);
 
-export function callerListCommand({ configFile }: Invocation): CommandResult {
+function certificateDays({ days, cert }: Flags): number {
+  if (days === undefined || cert) return parseDays(days);
+  throw new Error(
+    '--days is the life of a certificate, so it needs --cert; to end a key or secret, give it `expires` in the config',
+  );
+}
+
+export const callerAddCommand: CommandHandler<Omit<AddOptions, 'days'> & Flags> = async ({
+  args: [id = ''],
+  options,
+  configFile,
+}) => {
+  const added = await addCaller(configFile, id, { ...options, days: certificateDays(options) });
+  const files = [configFile, added.policyFile].flatMap((file) => (file ? [shortPath(file)] : []));
+  const lines = [
+    `Added ${id} to ${files.join(' and ')}.`,
+    ...(added.scopes.length > 0 ? [`Scopes: ${added.scopes.join(' ')}`] : []),
+    ...describeSecrets(added),
+    ...added.agents.flatMap(describeOnboarding),
+    ...added.notes.map((note) => `\nNote: ${note}.`),
+  ];
+  return { text: lines.join('\n'), json: added, warnings: warningsOf(added) };
+};
+
+function describeOnboarding({ agent, url, curl, sdk, note }: Onboarding): string[] {
+  return [
+    `\n${agent} is at ${url}`,
+    ...(note ? [note] : []),
+    ...(curl ? ['\n# With curl:', curl] : []),
+    ...(sdk ? [`\n# With the JavaScript SDK (${sdk.install}):`, sdk.command] : []),
+  ];
+}
+
+export const callerListCommand: CommandHandler = async ({ configFile }) => {
   const callers = listCallers(loadSettings(configFile).config);
   const rows = callers.flatMap(({ caller, external, scopes, credentials }) => {
     const held = credentials.map(({ kind, label, expires }) => [`${kind} ${label}`, describeExpiry(expires)]);
@@ -26,30 +61,25 @@ export function callerListCommand({ configFile }: Invocation): CommandResult {
       ? formatTable([['caller', 'credential', 'expires', 'scopes'], ...rows])
       : `No callers yet. Add one with: ${nextCommand(configFile, 'caller add org/name --key --allow <agent>')}`;
   return { text, json: { callers } };
-}
+};
 
-export async function callerRotateCommand({
+export const callerRotateCommand: CommandHandler<Flags & { overlap: string }> = async ({
   args: [id = ''],
   options,
   configFile,
-}: Invocation<Flags & { overlap: string; days?: string }>): Promise<CommandResult> {
-  if (options.days !== undefined && !options.cert) throw new Error(DAYS_NEED_CERT);
+}) => {
   const overlap = parseInput('--overlap', duration, options.overlap);
   const rotated = await rotateCaller(configFile, id, {
     kinds: kindsIn(options),
     overlap,
-    days: parseDays(options.days),
+    days: certificateDays(options),
   });
   const old = rotated.oldExpire ? `work until ${describeExpiry(rotated.oldExpire)}` : 'stop working within seconds';
   const text = [`Rotated ${id}. The credentials that these replace ${old}.`, ...describeSecrets(rotated)].join('\n');
   return { text, json: rotated, warnings: warningsOf(rotated), failed: rotated.problems.length > 0 };
-}
+};
 
-export async function callerRevokeCommand({
-  args: [id = ''],
-  options,
-  configFile,
-}: Invocation<Flags>): Promise<CommandResult> {
+export const callerRevokeCommand: CommandHandler<Flags> = async ({ args: [id = ''], options, configFile }) => {
   const revoked = await revokeCaller(configFile, id, kindsIn(options));
   const { kinds, removed, problems } = revoked;
   const what = kinds.length > 0 ? `the ${kinds.map((kind) => CREDENTIAL_LISTS[kind]).join(' and ')} of ${id}` : id;
@@ -60,4 +90,4 @@ export async function callerRevokeCommand({
     ...(removed.length > 0 ? [`Removed the rules and limits that were its alone: ${removed.join(', ')}.`] : []),
   ];
   return { text: lines.join('\n'), json: revoked, warnings: warningsOf(revoked), failed: problems.length > 0 };
-}
+};

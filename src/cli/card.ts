@@ -1,18 +1,14 @@
 import type { CardDiff } from '../cards/watcher.ts';
-import { type AdminOptions, askGateway } from '../setup/admin-client.ts';
+import { type AdminOptions, callAdmin } from '../setup/admin-client.ts';
 import { type Loaded, loadSettings } from '../setup/editing/draft.ts';
 import { requireAgent } from '../setup/input.ts';
-import type { CommandResult, Invocation } from './command.ts';
+import type { CommandHandler } from './command.ts';
 import { nextCommand } from './wording.ts';
 
-export async function cardDiffCommand({
-  args,
-  options,
-  configFile,
-}: Invocation<AdminOptions & { digest?: string }>): Promise<CommandResult> {
+export const cardDiffCommand: CommandHandler<AdminOptions> = async ({ args, options, configFile }) => {
   const loaded = loadSettings(configFile);
   const cards = await Promise.all(
-    agentsIn(loaded, args).map((agent) => askGateway<CardDiff>(loaded, options, 'GET', `/cards/${agent}/diff`)),
+    agentsIn(loaded, args).map((agent) => callAdmin<CardDiff>(loaded, options, 'GET', `/cards/${agent}/diff`)),
   );
   const lines = cards.flatMap((card) =>
     card.held
@@ -25,21 +21,21 @@ export async function cardDiffCommand({
   );
   const warnings = cards.flatMap(({ agent, held, problem }) => (problem && !held ? [`${agent}: ${problem}`] : []));
   return { text: lines.join('\n'), json: { cards }, warnings };
-}
+};
 
-export async function cardAcceptCommand({
+export const cardAcceptCommand: CommandHandler<AdminOptions & { digest?: string }> = async ({
   args,
   options,
   configFile,
-}: Invocation<AdminOptions & { digest?: string }>): Promise<CommandResult> {
+}) => {
   const loaded = loadSettings(configFile);
   const [agent, ...others] = agentsIn(loaded, args);
   if (agent === undefined || others.length > 0) throw new Error('say whose card: card accept <agent>');
   const query = options.digest === undefined ? '' : `?digest=${encodeURIComponent(options.digest)}`;
-  const card = await askGateway<CardDiff>(loaded, options, 'POST', `/cards/${agent}/accept${query}`);
+  const card = await callAdmin<CardDiff>(loaded, options, 'POST', `/cards/${agent}/accept${query}`);
   if (!card.held) throw new Error(`no card of ${agent} is being held, so there is nothing to accept`);
   return { text: [`${agent}: the new card is in force.`, ...describe(card)].join('\n'), json: card };
-}
+};
 
 function agentsIn({ config }: Loaded, args: readonly string[]): readonly string[] {
   for (const agent of args) requireAgent(config, agent);

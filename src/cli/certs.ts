@@ -3,7 +3,7 @@ import { rotateCaller } from '../setup/callers/rotate.ts';
 import { listCertificates, parseDays } from '../setup/certs/certificates.ts';
 import { setUpServerTls } from '../setup/certs/server-tls.ts';
 import { loadSettings } from '../setup/editing/draft.ts';
-import type { CommandResult, Invocation } from './command.ts';
+import type { CommandHandler } from './command.ts';
 import { describeExpiry, describeSecrets, shortPath, warningsOf } from './wording.ts';
 
 interface Options {
@@ -13,10 +13,10 @@ interface Options {
   readonly days?: string;
 }
 
-export async function certsInitCommand({
+export const certsInitCommand: CommandHandler<Options> = async ({
   options: { host = [], force = false, days },
   configFile,
-}: Invocation<Options>): Promise<CommandResult> {
+}) => {
   const made = await setUpServerTls(configFile, { hosts: host, days: parseDays(days), replace: force });
   const lines = [
     `Certificate: ${shortPath(made.cert)}, for ${made.hosts.join(', ')}, until ${made.expires}`,
@@ -24,9 +24,9 @@ export async function certsInitCommand({
     `Callers must trust: ${shortPath(made.ca)}`,
   ];
   return { text: lines.join('\n'), json: made, warnings: warningsOf(made) };
-}
+};
 
-export async function certsIssueCommand(invocation: Invocation<Options>): Promise<CommandResult> {
+export const certsIssueCommand: CommandHandler<Options> = async (invocation) => {
   const { args, options, configFile } = invocation;
   const [id] = args;
   if ((id === undefined) !== Boolean(options.server)) {
@@ -39,9 +39,9 @@ export async function certsIssueCommand(invocation: Invocation<Options>): Promis
   const issued = await rotateCaller(configFile, id, rotation);
   const text = [`Issued a certificate to ${id}, beside any that it has.`, ...describeSecrets(issued)].join('\n');
   return { text, json: issued, warnings: warningsOf(issued) };
-}
+};
 
-export function certsListCommand({ configFile }: Invocation): CommandResult {
+export const certsListCommand: CommandHandler = async ({ configFile }) => {
   const certificates = listCertificates(loadSettings(configFile).config);
   const rows = certificates.map(({ file, use, expires, subject }) => [
     shortPath(file),
@@ -51,4 +51,4 @@ export function certsListCommand({ configFile }: Invocation): CommandResult {
   ]);
   const text = rows.length > 0 ? formatTable([['file', 'use', 'expires', 'subject'], ...rows]) : 'No certificates.';
   return { text, json: { certificates } };
-}
+};

@@ -1,9 +1,9 @@
 import { formatTable } from '../core/text.ts';
 import { check } from '../setup/check.ts';
-import type { CommandResult, Invocation } from './command.ts';
+import type { CommandHandler } from './command.ts';
 import { countOf } from './wording.ts';
 
-export async function checkCommand({ options, configFile }: Invocation<{ offline?: boolean }>): Promise<CommandResult> {
+export const checkCommand: CommandHandler<{ offline?: boolean }> = async ({ options, configFile }) => {
   const checked = await check(configFile, options);
   const { agents, callers, rules, limits, warnings } = checked;
   const counts = [
@@ -14,4 +14,4 @@ export async function checkCommand({ options, configFile }: Invocation<{ offline
   ];
   const modes = formatTable(agents.map(({ agent, mode }) => [agent, mode]));
   return { text: `${configFile} is valid: ${counts.join(', ')}.\n${modes}`, json: checked, warnings };
-}
+};

@@ -1,5 +1,5 @@
 /** What the user typed. `Options` are the command's own, in camel case. */
-export interface Invocation<Options = object> {
+interface Invocation<Options> {
   /** Positional arguments, in order. Optional ones that were left out are absent. */
   readonly args: readonly string[];
   readonly options: Options;
@@ -7,13 +7,13 @@ export interface Invocation<Options = object> {
 }
 
 /** A command's result. Commands never print, so that every one of them has `--json` and the same exit codes. */
-export interface CommandResult {
+interface CommandResult {
   readonly text: string;
   readonly json: object;
   /** Written to standard error. */
   readonly warnings?: readonly string[];
-  /** Exit with 1. A command that has nothing to report throws an Error instead. */
+  /** Exit with 1. A command with no result to print throws an Error instead. */
   readonly failed?: boolean;
 }
 
-export type CommandHandler<Options> = (invocation: Invocation<Options>) => CommandResult | Promise<CommandResult>;
+export type CommandHandler<Options = object> = (invocation: Invocation<Options>) => Promise<CommandResult>;

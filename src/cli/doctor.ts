@@ -1,14 +1,14 @@
 import { formatTable } from '../core/text.ts';
 import type { AdminOptions } from '../setup/admin-client.ts';
 import { doctor } from '../setup/doctor/doctor.ts';
-import type { CommandResult, Invocation } from './command.ts';
+import type { CommandHandler } from './command.ts';
 import { countOf } from './wording.ts';
 
-export async function doctorCommand({
+export const doctorCommand: CommandHandler<AdminOptions & { send?: string }> = async ({
   args: [agent],
   options,
   configFile,
-}: Invocation<AdminOptions & { send?: string }>): Promise<CommandResult> {
+}) => {
   const { admin, send: text } = options;
   // From the environment, since arguments can be read by every user of the machine.
   const key = process.env.A2A_GATEWAY_KEY;
@@ -17,7 +17,7 @@ export async function doctorCommand({
   const findings = await doctor(configFile, {
     admin,
     agent,
-    trial: text !== undefined && key ? { text, key } : undefined,
+    testSend: text !== undefined && key ? { text, key } : undefined,
   });
   const count = (wanted: string): number => findings.filter(({ level }) => level === wanted).length;
   const table = formatTable(findings.map(({ level, subject, check, message }) => [level, subject, check, message]));
@@ -26,4 +26,4 @@ export async function doctorCommand({
     json: { findings },
     failed: count('fail') > 0,
   };
-}
+};

@@ -4,7 +4,7 @@ import { Problems } from '../config/problems.ts';
 import { didYouMean } from '../config/suggest.ts';
 import { enforcementOf } from '../policy/compile.ts';
 import { explain, formatExplanation } from '../policy/explain.ts';
-import type { CommandResult, Invocation } from './command.ts';
+import type { CommandHandler } from './command.ts';
 import { loadPolicy, readSkills } from './offline-policy.ts';
 
 interface Options {
@@ -13,7 +13,7 @@ interface Options {
   readonly address?: string;
 }
 
-export async function explainCommand({ args, options, configFile }: Invocation<Options>): Promise<CommandResult> {
+export const explainCommand: CommandHandler<Options> = async ({ args, options, configFile }) => {
   const [caller = '', agent = '', skill] = args;
   const { scope: scopes, address } = options;
   const action = ACTIONS.find((known) => known === options.action);
@@ -28,4 +28,4 @@ export async function explainCommand({ args, options, configFile }: Invocation<O
   const { cards, warnings } = await readSkills(policy, [agent]);
   const explanation = explain(policy, cards, { caller, agent, skill, action, scopes, address, time: Date.now() });
   return { text: formatExplanation(explanation), json: { ...explanation, cardRead: cards.has(agent) }, warnings };
-}
+};

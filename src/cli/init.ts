@@ -1,25 +1,21 @@
 import { formatTable } from '../core/text.ts';
 import { type InitOptions, init } from '../setup/init.ts';
-import type { CommandResult, Invocation } from './command.ts';
+import type { CommandHandler } from './command.ts';
 import { nextCommand, shortPath } from './wording.ts';
 
-export async function initCommand({
-  args: [url = ''],
-  options,
-  configFile,
-}: Invocation<InitOptions>): Promise<CommandResult> {
-  const made = await init(configFile, url, options);
+export const initCommand: CommandHandler<InitOptions> = async ({ args: [url = ''], options, configFile }) => {
+  const result = await init(configFile, url, options);
   const facts = [
-    ['Agent', `${made.agent}, to be served at ${made.url}`],
-    ...(made.skills ? [['Skills', made.skills.join(', ') || 'none on its card']] : []),
-    ['Mode', made.mode],
-    ...(made.needs ? [['Needs', made.needs]] : []),
-    ['Wrote', made.files.map(shortPath).toReversed().join(', ')],
+    ['Agent', `${result.agent}, to be served at ${result.url}`],
+    ...(result.skills ? [['Skills', result.skills.join(', ') || 'none on its card']] : []),
+    ['Mode', result.mode],
+    ...(result.needs ? [['Needs', result.needs]] : []),
+    ['Wrote', result.files.map(shortPath).toReversed().join(', ')],
   ];
   const text = `${formatTable(facts)}
 
 Nobody may call it yet. Next:
-  ${nextCommand(configFile, `caller add my-team/my-app ${made.flags} --allow ${made.agent}`)}
+  ${nextCommand(configFile, `caller add my-team/my-app ${result.flags} --allow ${result.agent}`)}
   ${nextCommand(configFile, 'serve')}`;
-  return { text, json: made };
-}
+  return { text, json: result };
+};

@@ -18,7 +18,7 @@ const program = new Command('a2a-gateway')
   });
 
 /** A command's code is loaded only when it runs, which keeps `--help` and typing mistakes quick. */
-function onDemand<Options>(load: () => Promise<CommandHandler<Options>>): (this: Command) => Promise<void> {
+function lazy<Options>(load: () => Promise<CommandHandler<Options>>): (this: Command) => Promise<void> {
   return async function () {
     const { config, json } = program.opts<Globals>();
     const run = await load();
@@ -51,20 +51,20 @@ program
   .option('--admin <host:port>', 'where metrics and health checks are served', '127.0.0.1:9464')
   .option('--public-url <url>', 'the URL that callers use (default: localhost)')
   .option('--offline', 'do not read the card')
-  .action(onDemand(async () => (await import('./init.ts')).initCommand));
+  .action(lazy(async () => (await import('./init.ts')).initCommand));
 
 program
   .command('serve')
   .description('run the gateway')
   // SIGHUP would end the process while the server's code loads. No file has been read yet, so it can be ignored.
   .hook('preAction', () => void process.on('SIGHUP', () => {}))
-  .action(onDemand(async () => (await import('./serve.ts')).serveCommand));
+  .action(lazy(async () => (await import('./serve.ts')).serveCommand));
 
 program
   .command('check')
   .description('validate the config and policies without starting')
   .option('--offline', "do not compare them with the agents' cards")
-  .action(onDemand(async () => (await import('./check.ts')).checkCommand));
+  .action(lazy(async () => (await import('./check.ts')).checkCommand));
 
 const caller = program.command('caller').description('add, list, rotate and revoke callers');
 
@@ -84,12 +84,12 @@ caller
   .option('--quota <rate>', 'limit its messages, such as 1000/day (repeatable)', repeated)
   .option('--webhook <url>', 'let it have push notifications sent below this URL (repeatable)', repeated)
   .option(...DAYS)
-  .action(onDemand(async () => (await import('./caller-add.ts')).callerAddCommand));
+  .action(lazy(async () => (await import('./caller.ts')).callerAddCommand));
 
 caller
   .command('list')
   .description('list callers, their credentials and when those expire')
-  .action(onDemand(async () => (await import('./caller.ts')).callerListCommand));
+  .action(lazy(async () => (await import('./caller.ts')).callerListCommand));
 
 caller
   .command('rotate')
@@ -100,7 +100,7 @@ caller
   .option('--cert', 'its certificate')
   .option('--overlap <duration>', 'how long the old ones go on working, such as 7d', '0')
   .option(...DAYS)
-  .action(onDemand(async () => (await import('./caller.ts')).callerRotateCommand));
+  .action(lazy(async () => (await import('./caller.ts')).callerRotateCommand));
 
 caller
   .command('revoke')
@@ -110,7 +110,7 @@ caller
   .option('--oauth', 'only its client secrets')
   .option('--cert', 'only its certificates')
   .option('--token', 'only its tokens from outside issuers')
-  .action(onDemand(async () => (await import('./caller.ts')).callerRevokeCommand));
+  .action(lazy(async () => (await import('./caller.ts')).callerRevokeCommand));
 
 const certs = program.command('certs').description('make and list certificates');
 
@@ -119,7 +119,7 @@ certs
   .description('make a private CA and a server certificate, and turn TLS on')
   .option(...HOST)
   .option(...DAYS)
-  .action(onDemand(async () => (await import('./certs.ts')).certsInitCommand));
+  .action(lazy(async () => (await import('./certs.ts')).certsInitCommand));
 
 certs
   .command('issue')
@@ -129,12 +129,12 @@ certs
   .option(...HOST)
   .option('--force', 'replace the server certificate')
   .option(...DAYS)
-  .action(onDemand(async () => (await import('./certs.ts')).certsIssueCommand));
+  .action(lazy(async () => (await import('./certs.ts')).certsIssueCommand));
 
 certs
   .command('list')
   .description('list certificates and when they expire')
-  .action(onDemand(async () => (await import('./certs.ts')).certsListCommand));
+  .action(lazy(async () => (await import('./certs.ts')).certsListCommand));
 
 program
   .command('explain')
@@ -145,7 +145,7 @@ program
   .option('--action <action>', 'send, read, cancel, push or card', 'send')
   .option('--scope <scope>', 'a scope that the credential carries (repeatable)', repeated)
   .option('--address <ip>', 'the address that the call comes from')
-  .action(onDemand(async () => (await import('./explain.ts')).explainCommand));
+  .action(lazy(async () => (await import('./explain.ts')).explainCommand));
 
 program
   .command('policy')
@@ -153,14 +153,14 @@ program
   .command('test')
   .description('run the *.test.yaml files beside the policies')
   .argument('[paths...]', 'test files or folders')
-  .action(onDemand(async () => (await import('./policy-test.ts')).policyTestCommand));
+  .action(lazy(async () => (await import('./policy-test.ts')).policyTestCommand));
 
 program
   .command('why')
   .description('show how a recent call was decided, and what would let it through')
   .argument('<request-id>', 'from the refusal, or the X-Request-Id header')
   .option(...ADMIN)
-  .action(onDemand(async () => (await import('./why.ts')).whyCommand));
+  .action(lazy(async () => (await import('./why.ts')).whyCommand));
 
 program
   .command('usage')
@@ -172,7 +172,7 @@ program
   .hook('preAction', (usage) => {
     if (usage.opts().csv && program.opts<Globals>().json) throw new Error('expected --csv or --json, not both');
   })
-  .action(onDemand(async () => (await import('./usage.ts')).usageCommand));
+  .action(lazy(async () => (await import('./usage.ts')).usageCommand));
 
 const card = program.command('card').description('review a card that asks for less than it did');
 
@@ -181,7 +181,7 @@ card
   .description('show what a held card would change')
   .argument('[agent]', 'by default every agent')
   .option(...ADMIN)
-  .action(onDemand(async () => (await import('./card.ts')).cardDiffCommand));
+  .action(lazy(async () => (await import('./card.ts')).cardDiffCommand));
 
 card
   .command('accept')
@@ -189,7 +189,7 @@ card
   .argument('[agent]', 'may be left out if there is only one')
   .option('--digest <digest>', 'accept only this card (default: the one that `card diff` last showed to anyone)')
   .option(...ADMIN)
-  .action(onDemand(async () => (await import('./card.ts')).cardAcceptCommand));
+  .action(lazy(async () => (await import('./card.ts')).cardAcceptCommand));
 
 program
   .command('doctor')
@@ -197,7 +197,7 @@ program
   .argument('[agent]', 'by default every agent')
   .option('--send <text>', 'also send this message, with the API key in A2A_GATEWAY_KEY')
   .option(...ADMIN)
-  .action(onDemand(async () => (await import('./doctor.ts')).doctorCommand));
+  .action(lazy(async () => (await import('./doctor.ts')).doctorCommand));
 
 try {
   await program.parseAsync();

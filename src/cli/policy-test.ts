@@ -1,9 +1,9 @@
 import { formatProblem, Problems } from '../config/problems.ts';
 import { formatTestResults, loadPolicyTests, runPolicyTest, testPathsOf } from '../policy/tests.ts';
-import type { CommandResult, Invocation } from './command.ts';
+import type { CommandHandler } from './command.ts';
 import { loadPolicy, readSkills } from './offline-policy.ts';
 
-export async function policyTestCommand({ args, configFile }: Invocation): Promise<CommandResult> {
+export const policyTestCommand: CommandHandler = async ({ args, configFile }) => {
   const problems = new Problems();
   const policy = await loadPolicy(configFile, problems);
   const paths = args.length > 0 ? args : testPathsOf(policy.config);
@@ -22,4 +22,4 @@ export async function policyTestCommand({ args, configFile }: Invocation): Promi
     warnings: [...problems.warnings.map(formatProblem), ...warnings],
     failed,
   };
-}
+};

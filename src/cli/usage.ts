@@ -3,8 +3,8 @@ import { quote } from '../core/refusal.ts';
 import { Calendar } from '../quota/calendar.ts';
 import { DIMENSIONS, type Dimension, type UsageRow } from '../quota/usage.ts';
 import { usageCsv, usageTable } from '../quota/usage-report.ts';
-import { type AdminOptions, askGateway, loadAdminSettings } from '../setup/admin-client.ts';
-import type { CommandResult, Invocation } from './command.ts';
+import { type AdminOptions, callAdmin, loadAdminSettings } from '../setup/admin-client.ts';
+import type { CommandHandler } from './command.ts';
 
 interface Options extends AdminOptions {
   readonly month?: string;
@@ -12,7 +12,7 @@ interface Options extends AdminOptions {
   readonly csv?: boolean;
 }
 
-export async function usageCommand({ options, configFile }: Invocation<Options>): Promise<CommandResult> {
+export const usageCommand: CommandHandler<Options> = async ({ options, configFile }) => {
   const loaded = loadAdminSettings(configFile);
   const by = [...new Set(options.by.split(',').map((word) => parseDimension(word.trim())))];
   const month = options.month ?? new Calendar('month', loaded.config.timeZone).windowAt(Date.now()).name;
@@ -20,10 +20,10 @@ export async function usageCommand({ options, configFile }: Invocation<Options>)
     throw new Error(`--month: expected one such as 2027-01, not ${quote(month)}`);
   }
 
-  const rows = await askGateway<UsageRow[]>(loaded, options, 'GET', `/usage?month=${month}&by=${by.join(',')}`);
+  const rows = await callAdmin<UsageRow[]>(loaded, options, 'GET', `/usage?month=${month}&by=${by.join(',')}`);
   const table = rows.length > 0 ? usageTable(rows, by) : `No usage in ${month}.`;
   return { text: options.csv ? usageCsv(rows, by) : table, json: { month, rows } };
-}
+};
 
 function parseDimension(word: string): Dimension {
   const dimension = DIMENSIONS.find((known) => known === word);

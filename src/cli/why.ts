@@ -1,14 +1,10 @@
 import { formatTable } from '../core/text.ts';
-import { type AdminOptions, askGateway, loadAdminSettings } from '../setup/admin-client.ts';
+import { type AdminOptions, callAdmin, loadAdminSettings } from '../setup/admin-client.ts';
 import type { AuditEntry } from '../telemetry/audit-line.ts';
-import type { CommandResult, Invocation } from './command.ts';
+import type { CommandHandler } from './command.ts';
 
-export async function whyCommand({
-  args: [id = ''],
-  options,
-  configFile,
-}: Invocation<AdminOptions>): Promise<CommandResult> {
-  const call = await askGateway<AuditEntry>(
+export const whyCommand: CommandHandler<AdminOptions> = async ({ args: [id = ''], options, configFile }) => {
+  const call = await callAdmin<AuditEntry>(
     loadAdminSettings(configFile),
     options,
     'GET',
@@ -33,4 +29,4 @@ export async function whyCommand({
   };
   const rows = Object.entries(facts).flatMap(([name, fact]) => (fact ? [[name, fact.replace(/\s/g, ' ')]] : []));
   return { text: formatTable(rows), json: call };
-}
+};

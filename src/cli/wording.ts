@@ -48,6 +48,3 @@ export function warningsOf({
   const stuck = 'a running gateway will not take this change until these earlier faults are fixed:';
   return problems.length === 0 ? [...warnings] : [...warnings, [stuck, ...problems].join('\n  ')];
 }
-
-export const DAYS_NEED_CERT =
-  '--days is the life of a certificate, so it needs --cert; to end a key or secret, give it `expires` in the config';

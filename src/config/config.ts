@@ -4,12 +4,12 @@ import type { CallerRegistry } from './registry.ts';
 import type { GatewaySettings } from './schema/gateway.ts';
 import type { LimitConfig, RuleConfig } from './schema/policy.ts';
 
-/** Something read from a YAML file, which can say where its parts stand. Finding a position is slow. */
+/** Something read from a YAML file, which can give the position of each of its parts. Finding a position is slow. */
 export interface Located {
   readonly at: (...path: Path) => Position;
 }
 
-/** gateway.yaml and its policies, with their shapes checked. Features compile it into what they need. */
+/** gateway.yaml and its policies, with their shapes checked. Each feature compiles it into what it needs. */
 export interface Config extends Omit<GatewaySettings, 'orgs'>, Located {
   readonly file: string;
   readonly registry: CallerRegistry;
@@ -22,7 +22,7 @@ export interface Config extends Omit<GatewaySettings, 'orgs'>, Located {
   readonly resolve: (path: string) => string;
   /**
    * Reads a file that the config names at `setting`, and has it watched for changes. If it cannot be read, that is
-   * reported as a problem and nothing is returned.
+   * reported as a problem and `undefined` is returned.
    */
   readonly read: (path: string, setting: Path) => Buffer | undefined;
 }

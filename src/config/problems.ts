@@ -19,10 +19,10 @@ export class ConfigError extends Error {
   }
 }
 
-/** Collects what is wrong across files, so that the user hears all of it at once. */
+/** Collects the problems of all files, so that they are reported together. */
 export class Problems {
   readonly errors: Problem[] = [];
-  /** Things that work, but probably not as meant. */
+  /** Settings that are valid, but probably not intended. */
   readonly warnings: Problem[] = [];
 
   add(at: Position, message: string): void {

@@ -18,7 +18,7 @@ export function checkReferences(entry: Referrer, { registry, agents }: Config, p
       const known = registry.orgs.map(({ name }) => name);
       problems.add(entry.at('callers', index), `unknown org ${org}; ${didYouMean(org, known)}`);
     } else if (!pattern.endsWith('/*') && !registry.caller(pattern)) {
-      // Only a warning, or revoking a caller would make the reload fail and leave its credentials working.
+      // Only a warning: as an error it would fail the reload that revokes a caller, and keep its credentials valid.
       problems.warn(entry.at('callers', index), `there is no caller ${pattern}; correct the name, or remove it here`);
     }
   }

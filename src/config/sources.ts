@@ -7,8 +7,8 @@ import { messageOf } from '../core/refusal.ts';
  * the symlink swaps by which Kubernetes updates it.
  */
 export class Sources {
-  /** How to look at each source, and how it looked when it was read. */
-  readonly #seen = new Map<string, { readonly look: () => string; readonly was: string }>();
+  /** For each source: a function that returns its fingerprint, and the fingerprint when it was read. */
+  readonly #seen = new Map<string, { readonly fingerprint: () => string; readonly original: string }>();
 
   read(path: string): Buffer {
     this.#remember(`file:${path}`, () => {
@@ -18,27 +18,27 @@ export class Sources {
     return readFileSync(path);
   }
 
-  /** `path` itself if it is a file, or the YAML files below it. Nothing if it does not exist. */
+  /** `path` itself if it is a file, or the YAML files below it. `undefined` if it does not exist. */
   listYaml(path: string): string[] | undefined {
     this.#remember(`folder:${path}`, () => String(findYaml(path)));
     return findYaml(path);
   }
 
-  /** Nothing if all is as it was read. Otherwise a text that stays the same until something changes again. */
+  /** Returns `undefined` if no source has changed, and otherwise a fingerprint of all of them. */
   changes(): string | undefined {
-    const looks = [...this.#seen.values()].map(({ look, was }) => ({ now: look(), was }));
-    return looks.some(({ now, was }) => now !== was) ? looks.map(({ now }) => now).join('\n') : undefined;
+    const states = [...this.#seen.values()].map(({ fingerprint, original }) => ({ now: fingerprint(), original }));
+    return states.some(({ now, original }) => now !== original) ? states.map(({ now }) => now).join('\n') : undefined;
   }
 
   #remember(key: string, inspect: () => string): void {
-    const look = (): string => {
+    const fingerprint = (): string => {
       try {
         return inspect();
       } catch (error) {
         return messageOf(error);
       }
     };
-    if (!this.#seen.has(key)) this.#seen.set(key, { look, was: look() });
+    if (!this.#seen.has(key)) this.#seen.set(key, { fingerprint, original: fingerprint() });
   }
 }
 

@@ -1,4 +1,4 @@
-/** What to say after naming a word that is not one of `known`. */
+/** A hint for a word that is not one of `known`: the nearest one, or else the list. */
 export function didYouMean(word: string, known: readonly string[]): string {
   const [nearest] = known
     .map((candidate) => ({ candidate, distance: editDistance(word.toLowerCase(), candidate.toLowerCase()) }))

@@ -11,7 +11,7 @@ const NOUNS: Readonly<Record<string, string>> = {
   boolean: 'true or false',
 };
 
-/** Checks parsed YAML against a schema, and reports each fault in a user's words. */
+/** Checks parsed YAML against a schema, and reports each problem in plain words. */
 export function validateSchema<T>(
   schema: z.ZodType<T>,
   data: unknown,
@@ -20,7 +20,7 @@ export function validateSchema<T>(
   const result = schema.safeParse(data, { error: describe, reportInput: true });
   if (result.success) return result.data;
 
-  const issues = result.error.issues.flatMap((issue) => unfold(issue, []));
+  const issues = result.error.issues.flatMap((issue) => flattenIssue(issue, []));
   if (issues.filter((issue) => fillEmptySection(data, issue)).length > 0) return validateSchema(schema, data, report);
 
   for (const issue of issues) {
@@ -39,12 +39,12 @@ export function validateSchema<T>(
 function describe(issue: z.core.$ZodRawIssue): string | undefined {
   switch (issue.code) {
     case 'unrecognized_keys':
-      // Carries the known keys to `checkShape`, which words one message for each unknown key.
+      // Passes the known keys to `validateSchema`, which writes one message for each unknown key.
       return issue.inst instanceof z.ZodObject ? Object.keys(issue.inst.shape).join(' ') : undefined;
     case 'invalid_type':
       return `${issue.input === undefined ? 'missing; ' : ''}expected ${describeType(issue)}`;
     case 'invalid_union': {
-      // No one branch can say what belongs here, but the key's description does.
+      // No single branch describes a missing value, so use the description of the key.
       const description = issue.inst instanceof z.ZodType ? issue.inst.description : undefined;
       return issue.input === undefined && description ? `missing. ${description}` : undefined;
     }
@@ -64,11 +64,11 @@ function describeType({ inst, expected, input }: z.core.$ZodRawIssue<z.core.$Zod
   return lacksQuotes ? 'text (in quotes, if it looks like a number)' : (NOUNS[expected] ?? expected);
 }
 
-/** Of a union's branches, only the one that the user seems to have meant is worth hearing about. */
-function unfold(issue: Issue, above: readonly PropertyKey[]): Issue[] {
+/** For a union, returns only the issues of the branch that is closest to the input. */
+function flattenIssue(issue: Issue, above: readonly PropertyKey[]): Issue[] {
   const path = [...above, ...issue.path];
   if (issue.code !== 'invalid_union' || /^(expected|missing)/.test(issue.message)) return [{ ...issue, path }];
-  const branches = issue.errors.map((branch) => branch.flatMap((inner) => unfold(inner, path)));
+  const branches = issue.errors.map((branch) => branch.flatMap((inner) => flattenIssue(inner, path)));
   const distance = (branch: readonly Issue[]): number =>
     branch.reduce((sum, inner) => {
       if (inner.code === 'unrecognized_keys') return sum + inner.keys.length;

@@ -3,7 +3,7 @@ export interface Caller {
   /** `org/name`, or `anonymous`. */
   readonly id: string;
   readonly org: string;
-  /** Another organisation, for which a static key alone is never enough. */
+  /** The caller belongs to another organisation, so an API key alone does not authenticate it. */
   readonly external: boolean;
 }
 

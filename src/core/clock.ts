@@ -6,7 +6,7 @@ export const MINUTE = 60 * SECOND;
 export const HOUR = 60 * MINUTE;
 export const DAY = 24 * HOUR;
 
-/** A span of time as people say it, in its two largest units: `3h 12m`, `45s`, `250ms`. */
+/** A duration in its two largest units: `3h 12m`, `45s`, `250ms`. */
 export function formatDuration(ms: number): string {
   if (ms < SECOND) return `${Math.ceil(ms)}ms`;
   const seconds = Math.ceil(ms / SECOND);

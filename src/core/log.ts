@@ -1,6 +1,6 @@
-type Write = (facts: object, message: string) => void;
+type Write = (fields: object, message: string) => void;
 
-/** Where a feature tells the operator what happened. Facts never hold a credential or message text. */
+/** The operator's log. Fields must never contain a credential or message text. */
 export interface Log {
   readonly info: Write;
   readonly warn: Write;

@@ -1,4 +1,4 @@
-/** How one cause is said in each binding. `grpc` is also the `status` of a REST error. */
+/** The error codes of one reason in each binding. `grpc` is also the `status` of a REST error. */
 interface Codes {
   readonly http: number;
   readonly jsonRpc: number;
@@ -19,7 +19,7 @@ export const GRPC_CODES = {
 } as const;
 type GrpcStatus = keyof typeof GRPC_CODES;
 
-/** A2A assigns no JSON-RPC code to a gateway's refusals. The Go SDK's habit is -31000 less the HTTP status. */
+/** A2A assigns no JSON-RPC code to a gateway's refusals. Like the Go SDK, use -31000 minus the HTTP status. */
 const gateway = (http: number, grpc: GrpcStatus): Codes => ({ http, jsonRpc: -31000 - http, grpc });
 const protocol = (http: number, jsonRpc: number, grpc: GrpcStatus): Codes => ({ http, jsonRpc, grpc });
 
@@ -88,13 +88,13 @@ export interface RefusalOptions {
   readonly cause?: unknown;
 }
 
-/** A call that the gateway will not complete. The caller reads `message`, so it holds nothing internal. */
+/** A call that the gateway will not complete. The caller reads `message`, so it must not reveal anything internal. */
 export class Refusal extends Error {
   readonly reason: Reason;
   readonly options: RefusalOptions;
 
   constructor(reason: Reason, message: string, options: RefusalOptions = {}) {
-    // A refusal is an answer, not a bug, and a stack trace would cost more than the rest of it.
+    // A refusal is expected and needs no stack trace, which would take about 9 µs to capture.
     const limit = Error.stackTraceLimit;
     Error.stackTraceLimit = 0;
     super(message);
@@ -104,7 +104,7 @@ export class Refusal extends Error {
   }
 }
 
-/** Anything thrown that is not a refusal is a bug, of which the caller learns nothing. */
+/** Any other error is a bug. Its message goes only to the operator. */
 export function asRefusal(error: unknown): Refusal {
   if (error instanceof Refusal) return error;
   return new Refusal('internal', 'the gateway failed to handle this call', { detail: messageOf(error), cause: error });
@@ -116,7 +116,7 @@ export function messageOf(error: unknown): string {
   return error instanceof Error ? error.message.trim() : String(error);
 }
 
-/** A caller's own text, made short and inert, to be shown in a message. */
+/** Shortens and quotes untrusted text for use in a message. */
 export function quote(text: string): string {
   return JSON.stringify(text.length > 80 ? `${text.slice(0, 80)}...` : text);
 }

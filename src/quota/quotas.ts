@@ -200,7 +200,6 @@ export class Quotas {
     const { meters } = admission.checklist;
     if (meters.length === 0) return new Reservation(this.#desk, admission, NO_READINGS);
     const readings = this.#store.admit(meters, callHolder(admission.demand.id));
-    if (Array.isArray(readings)) return this.#decide(admission, readings, mayAskAgents);
     return readings.then((found) => this.#decide(admission, found, mayAskAgents));
   }
 

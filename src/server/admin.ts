@@ -1,4 +1,4 @@
-import { createHash, randomBytes, randomUUID, timingSafeEqual } from 'node:crypto';
+import { hash, randomBytes, randomUUID, timingSafeEqual } from 'node:crypto';
 import { existsSync, linkSync, mkdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { createServer, type IncomingMessage, type Server } from 'node:http';
 import { dirname } from 'node:path';
@@ -26,7 +26,7 @@ const json = (value: unknown, status = 200): Reply => ({
   type: 'application/json',
   body: JSON.stringify(value),
 });
-const digest = (value: string): Buffer => createHash('sha256').update(value).digest();
+const digest = (value: string): Buffer => hash('sha256', value, 'buffer');
 
 /** The admin port: metrics and probes for anyone who can reach it, and the rest for the holder of the token. */
 export class AdminServer {
@@ -54,7 +54,7 @@ export class AdminServer {
   /** If the token cannot be read, it throws, and no token is accepted. */
   configure(config: Config): void {
     this.#token = randomBytes(32);
-    this.#token = digest(tokenOf(config));
+    this.#token = digest(readOrCreateToken(config));
   }
 
   async #answer({ method, url = '', headers }: IncomingMessage): Promise<Reply> {
@@ -69,10 +69,10 @@ export class AdminServer {
     return json(await this.#ask(`${method} ${path}`, searchParams));
   }
 
-  /** Agents and issuers play no part: a replica that cannot reach one can still serve the others. */
+  /** Does not check agents or issuers: a replica that cannot reach one can still serve the others. */
   async #readiness(): Promise<Reply> {
     if (!this.accepting) return text(503, 'shutting down');
-    // Every replica shares Redis, so taking them all out would only swap a clear 503 for a refused connection.
+    // All replicas share Redis. If all were unready, callers would get a refused connection instead of a clear 503.
     if (this.gateway.snapshot.config.redis) return text(200, 'ok');
     return (await storeProblem(this.gateway)) ? text(503, 'the store takes no writes') : text(200, 'ok');
   }
@@ -105,20 +105,20 @@ export class AdminServer {
   }
 }
 
-function tokenOf(config: Config): string {
+function readOrCreateToken(config: Config): string {
   if (config.admin.token !== undefined) return config.admin.token;
   const file = adminTokenFile(config);
   if (!existsSync(file)) {
     mkdirSync(dirname(file), { recursive: true, mode: 0o700 });
-    const draft = `${file}.${randomUUID()}`;
-    writeFileSync(draft, `${randomBytes(32).toString('base64url')}\n`, { mode: 0o600, flush: true });
+    const temporary = `${file}.${randomUUID()}`;
+    writeFileSync(temporary, `${randomBytes(32).toString('base64url')}\n`, { mode: 0o600, flush: true });
     try {
       // Unlike a rename, this fails if another replica that shares the folder was first.
-      linkSync(draft, file);
+      linkSync(temporary, file);
     } catch (error) {
       if (!existsSync(file)) throw error;
     } finally {
-      rmSync(draft);
+      rmSync(temporary);
     }
   }
   const token = readFileSync(file, 'utf8').trim();

@@ -28,7 +28,7 @@ export function storeProblem({ services }: Gateway): Promise<string | undefined>
   );
 }
 
-/** What `doctor` asks the running gateway. */
+/** The body of `/status`, which `doctor` reads. */
 export async function statusOf(gateway: Gateway): Promise<object> {
   const problem = await storeProblem(gateway);
   const agents = [...gateway.links].map(([name, link]) => [

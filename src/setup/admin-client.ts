@@ -31,8 +31,8 @@ export function loadAdminSettings(configFile: string): AdminSettings {
   return { config: loadAdminConfig(configFile, draft.loadOptions), draft };
 }
 
-/** Asks the running gateway. Throws an Error that names the cause unless it answers with success. */
-export async function askGateway<Reply>(
+/** Calls the running gateway's admin port. On failure, throws an Error that names the cause. */
+export async function callAdmin<Reply>(
   loaded: AdminSettings,
   options: AdminOptions,
   method: 'GET' | 'POST',

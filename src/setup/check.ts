@@ -8,9 +8,10 @@ import { compile } from '../gateway/compile.ts';
 import { checkAgainstCard } from '../policy/compile.ts';
 import { describeMode } from '../policy/modes.ts';
 import { tryReadCard } from './agents/read-card.ts';
+import { RENEW_CERTIFICATE } from './doctor/findings.ts';
 import { agentUrl } from './input.ts';
 
-export interface Checked {
+export interface CheckResult {
   readonly agents: readonly { readonly agent: string; readonly url: string; readonly mode: string }[];
   readonly callers: number;
   readonly rules: number;
@@ -19,7 +20,7 @@ export interface Checked {
 }
 
 /** Compiles the config as the gateway would. An agent that is down is only a warning, as it is for the gateway. */
-export async function check(configFile: string, { offline }: { readonly offline?: boolean }): Promise<Checked> {
+export async function check(configFile: string, { offline }: { readonly offline?: boolean }): Promise<CheckResult> {
   const { config, policy, certificate, warnings } = await compile(configFile);
   const problems = new Problems();
   if (certificate) checkServerName(config, new X509Certificate(certificate.cert), problems);
@@ -52,6 +53,8 @@ export async function check(configFile: string, { offline }: { readonly offline?
 function checkServerName(config: Config, certificate: X509Certificate, problems: Problems): void {
   const host = bareHost(new URL(config.publicUrl).hostname);
   if (isIP(host) ? certificate.checkIP(host) : certificate.checkHost(host)) return;
-  const remedy = 'replace it, or run `a2a-gateway certs issue --server --force`';
-  problems.warn(config.at('tls'), `the certificate is not for ${host}, so callers will refuse it; ${remedy}`);
+  problems.warn(
+    config.at('tls'),
+    `the certificate is not for ${host}, so callers will refuse it; ${RENEW_CERTIFICATE}`,
+  );
 }

@@ -14,7 +14,7 @@ import { DEFAULT_DAYS, makeServerCertificate, SERVER_TLS } from './certs/certifi
 import { Draft } from './editing/draft.ts';
 import { type FileWrite, ignoring, writeAll } from './editing/files.ts';
 import { agentUrl, parseInput, requireAgent } from './input.ts';
-import { CALLERS_POLICY, gatewayTemplate, policyTemplate, type Scaffold } from './templates.ts';
+import { CALLERS_POLICY, gatewayTemplate, policyTemplate, type TemplateValues } from './templates.ts';
 
 export interface InitOptions {
   readonly name?: string;
@@ -26,7 +26,7 @@ export interface InitOptions {
   readonly offline?: boolean;
 }
 
-export interface Initialised {
+export interface InitResult {
   readonly agent: string;
   readonly url: string;
   readonly skills: readonly string[] | undefined;
@@ -39,28 +39,28 @@ export interface Initialised {
 
 const WELL_KNOWN_CARD = /\/\.well-known\/agent(-card)?\.json$/;
 
-export async function init(configFile: string, url: string, options: InitOptions): Promise<Initialised> {
+export async function init(configFile: string, url: string, options: InitOptions): Promise<InitResult> {
   const file = resolve(configFile);
   const refuseToOverwrite = (): void => {
     if (!existsSync(file)) return;
     throw new Error(`${configFile} exists already; to protect another agent, add it under agents`);
   };
   refuseToOverwrite();
-  const unnamed = parseScaffold(file, url, options);
+  const unnamed = parseTemplateValues(file, url, options);
   const card = options.offline ? undefined : await tryReadCard(configOf(file, unnamed), unnamed.name, url);
   if (card instanceof Error) {
     const remedy = options.card === undefined ? 'Start the agent, say where its card is with --card' : 'Correct --card';
     throw new Error(`${card.message}\n${remedy}, or go on with --offline.`);
   }
 
-  const scaffold = { ...unnamed, name: options.name ?? nameFrom(card) };
-  const config = configOf(file, scaffold);
+  const values = { ...unnamed, name: options.name ?? nameFrom(card) };
+  const config = configOf(file, values);
   const policy = config.resolve(join('policies', CALLERS_POLICY));
   const writes: FileWrite[] = [
     ...ignoring(dirname(file), ['/data/', '/certs/']),
     ...(hasServerCertificate(config) ? [] : makeServerCertificate(config, [], DEFAULT_DAYS).writes),
     ...(existsSync(policy) ? [] : [{ path: policy, content: policyTemplate(policy) }]),
-    { path: file, content: gatewayTemplate(file, scaffold) },
+    { path: file, content: gatewayTemplate(file, values) },
   ];
   refuseToOverwrite();
   writeAll(writes);
@@ -69,17 +69,17 @@ export async function init(configFile: string, url: string, options: InitOptions
     chooseCredentials(card, [], { kinds: held, external: false, builtinIssuer: true }),
   );
   return {
-    agent: scaffold.name,
-    url: agentUrl(config, scaffold.name),
+    agent: values.name,
+    url: agentUrl(config, values.name),
     skills: card?.skills.map(({ id }) => id),
     needs: card && describeRequiredFlags(card),
-    mode: describeMode(requireAgent(config, scaffold.name)),
+    mode: describeMode(requireAgent(config, values.name)),
     flags: (kinds ?? ['key']).map((kind) => `--${kind}`).join(' '),
     files: writes.map(({ path }) => path),
   };
 }
 
-function parseScaffold(file: string, url: string, options: InitOptions): Scaffold {
+function parseTemplateValues(file: string, url: string, options: InitOptions): TemplateValues {
   const { card, listen, admin, publicUrl } = options;
   parseInput("the agent's URL", httpUrl, url);
   parseInput('--admin', address, admin);
@@ -99,8 +99,8 @@ function parseScaffold(file: string, url: string, options: InitOptions): Scaffol
 }
 
 /** The config that the template would give. It writes no file. */
-function configOf(file: string, scaffold: Scaffold): Config {
-  const draft = new Draft(file, [{ path: file, content: gatewayTemplate(file, scaffold) }]);
+function configOf(file: string, values: TemplateValues): Config {
+  const draft = new Draft(file, [{ path: file, content: gatewayTemplate(file, values) }]);
   return loadConfig(file, new Problems(), draft.loadOptions);
 }
 

@@ -18,7 +18,7 @@ export interface CallerName {
   readonly id: string;
   readonly org: string;
   readonly name: string;
-  /** Where it stands in gateway.yaml. */
+  /** Its path in gateway.yaml. */
   readonly path: Path;
 }
 

@@ -5,14 +5,14 @@ import { escapeVariables, formatInline } from './editing/yaml-format.ts';
 /** The policy file that `caller add` writes to. */
 export const CALLERS_POLICY = 'callers.yaml';
 
-/** Relative when the package is a dependency of the user's project, so that the link holds in other checkouts. */
+/** Relative when the package is a dependency of the user's project, so that the link works in other checkouts. */
 function schemaLink(kind: 'gateway' | 'policy', file: string): string {
   const url = new URL(`../../schemas/${kind}.schema.json`, import.meta.url);
   const path = relative(dirname(file), fileURLToPath(url)).replaceAll(sep, '/');
   return `# yaml-language-server: $schema=${/^(\.\.\/)?node_modules\//.test(path) ? path : url.href}`;
 }
 
-export interface Scaffold {
+export interface TemplateValues {
   readonly name: string;
   readonly upstream: string;
   readonly card: string | undefined;
@@ -22,22 +22,20 @@ export interface Scaffold {
   readonly tls: object;
 }
 
-export function gatewayTemplate(file: string, scaffold: Scaffold): string {
+export function gatewayTemplate(file: string, values: TemplateValues): string {
   const yaml = (value: unknown): string => formatInline(escapeVariables(value));
-  const publicUrl = scaffold.publicUrl
-    ? `publicUrl: ${yaml(scaffold.publicUrl)}`
-    : '# publicUrl: https://a2a.example.com';
+  const publicUrl = values.publicUrl ? `publicUrl: ${yaml(values.publicUrl)}` : '# publicUrl: https://a2a.example.com';
   return `${schemaLink('gateway', file)}
 # Changes apply without a restart. \`a2a-gateway check\` validates them first.
 
-listen: ${yaml(scaffold.listen)}
+listen: ${yaml(values.listen)}
 ${publicUrl}  # the URL that callers use; localhost by default
-tls: ${yaml(scaffold.tls)}
-admin: { listen: ${yaml(scaffold.admin)} }  # /metrics, /healthz and /readyz; keep it private
+tls: ${yaml(values.tls)}
+admin: { listen: ${yaml(values.admin)} }  # /metrics, /healthz and /readyz; keep it private
 
 agents:
-  ${yaml(scaffold.name)}:
-    upstream: ${yaml(scaffold.upstream)}${scaffold.card ? `\n    card: ${yaml(scaffold.card)}` : ''}
+  ${yaml(values.name)}:
+    upstream: ${yaml(values.upstream)}${values.card ? `\n    card: ${yaml(values.card)}` : ''}
     # A caller may use every skill or none, until you say what holds a call to its skill:
     # skills:
     #   enforce: contract  # or route, agent, declared

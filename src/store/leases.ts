@@ -5,19 +5,19 @@ export type SavedLeases = readonly (readonly [holder: string, until: number])[];
 /** The holders of one lease meter, in memory. */
 export class Leases {
   readonly #held = new Map<string, { readonly until: number; readonly durable: boolean }>();
-  /** Nothing lapses before this, so most counts need not look at the holders. */
-  #firstLapse = Infinity;
+  /** No lease expires before this time, so `count` can usually skip the scan. */
+  #firstExpiry = Infinity;
 
   constructor(saved: SavedLeases = []) {
     for (const [holder, until] of saved) this.hold(holder, until, true);
   }
 
   count(now: number): number {
-    if (now >= this.#firstLapse) {
-      this.#firstLapse = Infinity;
+    if (now >= this.#firstExpiry) {
+      this.#firstExpiry = Infinity;
       for (const [holder, { until }] of this.#held) {
         if (until <= now) this.#held.delete(holder);
-        else this.#firstLapse = Math.min(this.#firstLapse, until);
+        else this.#firstExpiry = Math.min(this.#firstExpiry, until);
       }
     }
     return this.#held.size;
@@ -25,10 +25,10 @@ export class Leases {
 
   hold(holder: string, until: number, durable: boolean): void {
     this.#held.set(holder, { until, durable });
-    this.#firstLapse = Math.min(this.#firstLapse, until);
+    this.#firstExpiry = Math.min(this.#firstExpiry, until);
   }
 
-  /** Returns whether what `save` gives has changed. */
+  /** Returns whether the lease was durable, in which case the meter must be saved again. */
   free(holder: string): boolean {
     const durable = this.#held.get(holder)?.durable ?? false;
     this.#held.delete(holder);

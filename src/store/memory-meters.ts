@@ -1,16 +1,16 @@
 import type { Clock } from '../core/clock.ts';
 import { Leases, type SavedLeases } from './leases.ts';
-import { type CountMeter, type Meter, type MeterChange, type MeterReading, SLACK } from './meters.ts';
+import { type CountMeter, type Meter, type MeterChange, type MeterReading, ROUNDING_TOLERANCE } from './meters.ts';
 
 interface Count {
   used: number;
-  /** When `used` was true. */
+  /** When `used` was computed. */
   at: number;
   /** When it is back at zero. */
   until: number;
 }
 
-/** A meter as text, and the time after which it says nothing. */
+/** A serialised meter, and the time after which it can be deleted. */
 export interface SavedMeter {
   readonly key: string;
   readonly text: string;
@@ -19,10 +19,10 @@ export interface SavedMeter {
 
 const MAX_COUNTS = 100_000;
 
-/** Meters in memory. redis/script.ts follows the same rules, and one contract suite holds both to them. */
+/** Meters in memory. redis/script.ts follows the same rules, and one contract suite tests both. */
 export class MemoryMeters {
   readonly #counts = new Map<string, Count>();
-  /** As many as the config has limits and subjects, so none need be dropped. */
+  /** Never trimmed: the config bounds their number. */
   readonly #leases = new Map<string, Leases>();
   readonly #unsaved = new Set<string>();
   readonly #clock: Clock;
@@ -60,22 +60,22 @@ export class MemoryMeters {
     }
   }
 
-  /** Takes over the counts that another store gave. */
-  follow(meters: readonly Meter[], readings: readonly MeterReading[]): void {
+  /** Sets the counts to the readings of another store. */
+  syncFrom(meters: readonly Meter[], readings: readonly MeterReading[]): void {
     const now = this.#clock();
     meters.forEach((meter, at) => {
       if (meter.kind !== 'leases') this.#add(meter, (readings[at]?.used ?? 0) - this.#count(meter, now).used, now);
     });
   }
 
-  /** The meters that changed since the last call. The caller must keep them, since they may now leave memory. */
+  /** The meters that changed since the last call. The caller must save them, because `trim` may now drop them. */
   takeUnsaved(): SavedMeter[] {
     const saved = [...this.#unsaved].map((key) => this.#save(key));
     this.#unsaved.clear();
     return saved;
   }
 
-  /** For meters that could not be saved after all. */
+  /** Marks meters as unsaved again after a failed write. */
   restoreUnsaved(meters: readonly SavedMeter[]): void {
     for (const { key } of meters) this.#unsaved.add(key);
   }
@@ -103,7 +103,7 @@ export class MemoryMeters {
       return { fits: false, used, resetMs: 0, holders: leases.oldest() };
     }
     const { used, until } = this.#count(meter, now);
-    return { fits: used + 1 <= meter.limit + SLACK, used, resetMs: until - now };
+    return { fits: used + 1 <= meter.limit + ROUNDING_TOLERANCE, used, resetMs: until - now };
   }
 
   #take(meter: Meter, holder: string, now: number): MeterReading {
@@ -124,12 +124,12 @@ export class MemoryMeters {
     return count;
   }
 
-  /** The count as it stands now. A clock that has stepped back drains nothing and opens no window. */
+  /** The count at `now`. If the clock has moved back, the count does not fall and no new window begins. */
   #count(meter: CountMeter, now: number): Count {
     const count = this.#counts.get(meter.key) ?? this.#loadCount(meter.key);
     if (now >= count.until) count.used = 0;
     if (meter.kind === 'rate') {
-      // Only tokens can be overspent. Any other excess is left from a higher limit, and would take too long to drain.
+      // Only tokens can exceed the limit. For other meters an excess means that the limit was lowered, so drop it.
       const owed = meter.cost === 0 ? count.used : Math.min(count.used, meter.limit);
       count.used = Math.max(0, owed - Math.max(0, now - count.at) / msPerUnit(meter));
       count.until = now + Math.ceil(count.used * msPerUnit(meter));

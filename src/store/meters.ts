@@ -6,33 +6,33 @@ export interface Window {
   readonly nextEnd: number;
 }
 
-interface Allowance {
-  /** Names the count. It says nothing of `limit`, so a new number applies to what was already used. */
+interface BaseMeter {
+  /** It does not include `limit`, so a changed limit applies to what was already used. */
   readonly key: string;
   readonly limit: number;
-  /** Counts what fits, but never holds a call back. */
+  /** Counts calls up to the limit, but never refuses one. */
   readonly shadow: boolean;
 }
 
-interface Counted extends Allowance {
-  /** What admission charges. Tokens cost nothing then: they are charged once they are known. */
+interface BaseCountMeter extends BaseMeter {
+  /** What `admit` charges. It is 0 for tokens, which are charged later, once they are known. */
   readonly cost: 0 | 1;
 }
 
-/** A count that drains evenly, by `limit` in each period. */
-export interface RateMeter extends Counted {
+/** A leaky bucket: the count falls evenly, by `limit` in each period. */
+export interface RateMeter extends BaseCountMeter {
   readonly kind: 'rate';
   readonly periodMs: number;
 }
 
-/** A count that starts afresh with each calendar window. */
-export interface WindowMeter extends Counted {
+/** A count that returns to zero at the start of each calendar window. */
+export interface WindowMeter extends BaseCountMeter {
   readonly kind: 'window';
   readonly calendar: { windowAt(now: number): Window };
 }
 
-/** Places held at once. Admission takes one for `ttlMs`. */
-export interface LeaseMeter extends Allowance {
+/** A limit on concurrent use. `admit` takes one lease for `ttlMs`. */
+export interface LeaseMeter extends BaseMeter {
   readonly kind: 'leases';
   readonly ttlMs: number;
 }
@@ -43,23 +43,23 @@ export type Meter = CountMeter | LeaseMeter;
 export interface MeterReading {
   /** Whether there was room for one more. */
   readonly fits: boolean;
-  /** With the call's own charge, if it was made. A rate's count has a fraction. */
+  /** Includes this call's charge, if it was made. For a rate it may be a fraction. */
   readonly used: number;
-  /** Until a rate or window is back at zero. */
+  /** The time until a rate or window is back at zero. */
   readonly resetMs: number;
-  /** When leases are full: up to `HOLDERS_SHOWN` of their holders, the first to lapse first. */
+  /** When leases are full: up to `HOLDERS_SHOWN` of their holders, in order of expiry. */
   readonly holders?: readonly string[];
 }
 
 export const HOLDERS_SHOWN = 100;
 
-/** Forgives the rounding in a rate's fraction. */
-export const SLACK = 1e-6;
+/** Allows for floating-point error in a rate's count. */
+export const ROUNDING_TOLERANCE = 1e-6;
 
 export type MeterChange =
   /** Never refused. A negative amount is a refund, down to zero. */
   | { readonly kind: 'charge'; readonly meter: CountMeter; readonly amount: number }
-  /** Takes or renews a lease, over the limit if need be. Only a `durable` one is worth keeping past this process. */
+  /** Takes or renews a lease, even over the limit. The embedded store saves only `durable` leases to disk. */
   | {
       readonly kind: 'hold';
       readonly key: string;

@@ -1,7 +1,7 @@
 import type { Config } from '../config/config.ts';
 import type { Store, StoreContext } from './store.ts';
 
-/** Redis if the config names one, and the embedded store if not. Rejects with what the operator must put right. */
+/** Opens Redis if the config names one, and otherwise the embedded store. */
 export async function openStore(config: Config, context: StoreContext): Promise<Store> {
   if (config.redis) {
     const { RedisStore } = await import('./redis/redis-store.ts');

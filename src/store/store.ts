@@ -3,26 +3,30 @@ import type { Log } from '../core/log.ts';
 import { messageOf, Refusal } from '../core/refusal.ts';
 import type { Meter, MeterChange, MeterReading } from './meters.ts';
 
-/** One write. A record with no `ttlMs` is kept for good, and one `ifAbsent` leaves a standing record alone. */
-export type StoreWrite =
-  | {
-      readonly kind: 'put';
-      readonly key: string;
-      readonly value: string;
-      readonly ttlMs?: number;
-      readonly ifAbsent?: boolean;
-    }
-  | { readonly kind: 'delete'; readonly key: string }
-  | MeterChange;
+export type StoreWrite = RecordPut | { readonly kind: 'delete'; readonly key: string } | MeterChange;
+
+interface RecordPut {
+  readonly kind: 'put';
+  readonly key: string;
+  readonly value: string;
+  /** Without it, the record never expires. */
+  readonly ttlMs?: number;
+  /** Does not replace an existing record. */
+  readonly ifAbsent?: boolean;
+}
+
+export function isRecordWrite(write: StoreWrite): write is Exclude<StoreWrite, MeterChange> {
+  return write.kind === 'put' || write.kind === 'delete';
+}
 
 /** Text records by key. Every method rejects with a `store_unavailable` refusal when it cannot finish. */
 export interface RecordStore {
   get(keys: readonly string[]): Promise<(string | undefined)[]>;
-  /** Stores `value` unless the key is taken, and returns whichever value stands, the same on every replica. */
+  /** Stores `value` unless the key exists. Returns the stored value, which is the same on every replica. */
   claim(key: string, value: string, ttlMs?: number): Promise<string>;
   /**
-   * Takes one round trip. Once it resolves, records survive `kill -9`; counts follow within a second. Changes to
-   * meters alone never reject, so that a stream outlives an outage.
+   * Takes one round trip. Once it resolves, records survive `kill -9`; meters do so within a second. Changes to
+   * meters alone never reject, so that a stream continues while the store is down.
    */
   apply(changes: readonly StoreWrite[]): Promise<void>;
 }
@@ -30,12 +34,12 @@ export interface RecordStore {
 /** Rows of whole numbers, by the name of the row. */
 export type UsageRows = ReadonlyMap<string, readonly number[]>;
 
-/** All that outlives a process or is shared by replicas. */
+/** The state that survives a restart and is shared by replicas. */
 export interface Store extends RecordStore {
-  /** Stores `value` only if the record is `expected`, where nothing means that there is none. Returns what it found. */
+  /** Compare and set, where `undefined` means no record. Returns the value that it found. */
   swap(key: string, expected: string | undefined, value: string, ttlMs: number): Promise<string | undefined>;
-  /** Checks every meter, then charges all or none. Leases go to `holder`. Throws or rejects if it cannot. */
-  admit(meters: readonly Meter[], holder: string): MeterReading[] | Promise<MeterReading[]>;
+  /** Checks every meter, then charges all or none. Leases go to `holder`. */
+  admit(meters: readonly Meter[], holder: string): Promise<MeterReading[]>;
   /** Charges nothing. */
   read(meters: readonly Meter[]): Promise<MeterReading[]>;
   /** Adds to a month's usage, column by column. After a failure, the same `batchId` may safely be sent again. */
@@ -43,7 +47,7 @@ export interface Store extends RecordStore {
   usage(month: string): Promise<UsageRows>;
   /** Throws while writes are known to fail, so that no agent starts a task whose owner cannot be stored. */
   assertWritable(): void;
-  /** Proves that the store takes writes. */
+  /** Rejects unless a write succeeds. */
   probe(): Promise<void>;
   close(): Promise<void>;
 }
@@ -51,11 +55,11 @@ export interface Store extends RecordStore {
 export interface StoreContext {
   readonly log: Log;
   readonly clock: Clock;
-  /** Hears of each trip to the disk or to Redis, which many calls may share. */
+  /** Called for each round trip to the disk or to Redis. Many calls may share one. */
   readonly observe: (operation: string, seconds: number, failed: boolean) => void;
 }
 
-/** The version of the layout in docs/quotas.md. A store that holds another is not opened. */
+/** The version of the storage format. A store with another version is not opened. */
 export const FORMAT = '1';
 
 export function checkFormat(found: string, where: string): void {

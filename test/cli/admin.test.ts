@@ -58,7 +58,7 @@ test('card diff shows a weaker card, and card accept puts it in force once', asy
   expect((await gateway.cli('card', 'accept', 'changing')).stderr).toContain('nothing to accept');
 });
 
-test('doctor finds an agent that is down, a leaked address and a way around, and sends no message', async () => {
+test('doctor finds an agent that is down, a leaked address and a direct route to the agent, and sends no message', async () => {
   const heard = sales.heard.all.length;
   const { code, json } = await gateway.cli('doctor', '--json');
   const found = json.findings.map(({ level, subject, check }: any) => `${level} ${subject} ${check}`);
@@ -126,7 +126,7 @@ test('after a partial reload, doctor says that revocations are in force, and nam
   ]);
 });
 
-test('a port that accepts and never answers is told from one that is closed', async () => {
+test('a port that accepts and never answers is distinguished from one that is closed', async () => {
   const silent = createServer((socket) => socket.resume()).listen(0, '127.0.0.1');
   onTestFinished(() => void silent.close());
   await once(silent, 'listening');

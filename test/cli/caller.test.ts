@@ -117,7 +117,7 @@ describe.concurrent('caller add', () => {
 });
 
 describe.concurrent('caller rotate', () => {
-  test('gives the old key an end, never a later one, and shows it in the list', async () => {
+  test('gives the old key an expiry, never extends it, and shows it in the list', async () => {
     const soon = new Date(Date.now() + DAY).toISOString();
     const keys = [
       { sha256: sha256('a') },
@@ -171,7 +171,7 @@ describe.concurrent('caller revoke', () => {
     expect(here.yaml().orgs.a.callers.b).toEqual({ secrets: orgs.a.callers.b.secrets });
   });
 
-  test('fails loudly when an earlier fault would keep the gateway from taking it', async () => {
+  test('fails when an earlier problem would stop the gateway from loading the change', async () => {
     const here = withConfig({ orgs }, { 'policies/broken.yaml': 'rule: []' });
     const { code, stderr } = await here.run('caller revoke a/b');
     expect(code).toBe(1);

@@ -57,7 +57,7 @@ test.skipIf(!installed('curl'))('curl gets in with a certificate and with its PK
   expect(here.read('certs/.gitignore')).toBe('*-key.pem\n*.p12\n');
 });
 
-test('a rotated or revoked certificate stays dead when the name is used again', async () => {
+test('a rotated or revoked certificate stays invalid when the name is used again', async () => {
   const { here, change, statusWith } = await running();
   const first = await change('caller add acme/prod --cert --external');
   expect(await statusWith(first)).toBe(200);
@@ -68,7 +68,7 @@ test('a rotated or revoked certificate stays dead when the name is used again', 
   expect(await Promise.all([first, second, third].map(statusWith))).toEqual([401, 401, 200]);
 });
 
-test("a partner's own CA and name are taken as they are, and are not ours to issue from", async () => {
+test("a partner's own CA and name are accepted, but no certificate is issued from that CA", async () => {
   const partner = await Authority.create('Acme');
   const { here, change, statusWith } = await running({ 'certs/acme-ca.pem': partner.pem });
   await change('caller add acme/prod --external --ca certs/acme-ca.pem --san spiffe://acme.test/prod');

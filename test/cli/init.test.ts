@@ -66,7 +66,7 @@ describe('check', () => {
     expect((await here.ok('check')).warnings).toContainEqual(expect.stringContaining('did you mean price-lookup?'));
   });
 
-  test('reports every fault with its place', async () => {
+  test('reports every problem with its position', async () => {
     const here = workspace({ 'gateway.yaml': 'agents: {}\nlisen: x\n', 'policies/main.yaml': 'rule: []\n' });
     expect(await here.refused('check')).toMatch(
       /gateway.yaml:2:1: unknown key lisen.*\n.*main.yaml:1:1: unknown key rule/,

@@ -25,7 +25,7 @@ export function workspace(files: Record<string, unknown> = {}, folder = folderWi
       return json;
     },
 
-    /** The complaint of a command that must fail and leave every file as it was. */
+    /** The error output of a command that must fail and leave every file as it was. */
     async refused(line: string, ...more: string[]) {
       const before = contentsOf(folder);
       const { code, stderr } = await run(line, ...more);

@@ -83,7 +83,7 @@ for (const [name, start] of Object.entries(BACKENDS)) {
       expect(new Set([...values, await store.claim('key', 'd'), ...(await store.get(['key']))]).size).toBe(1);
     });
 
-    it('lets one of many swap a record, and shows the others what stands', async () => {
+    it('lets one of many swap a record, and returns the stored value to the others', async () => {
       const { store } = await open();
       expect([await store.swap('key', '', 'no', HOUR), await store.swap('key', undefined, '', HOUR)]).toEqual([
         undefined,
@@ -97,7 +97,7 @@ for (const [name, start] of Object.entries(BACKENDS)) {
       ]);
     });
 
-    it('leaves a standing record alone when told to', async () => {
+    it('keeps an existing record with ifAbsent', async () => {
       const { store } = await open();
       await store.apply(['first', 'second'].map((value) => ({ kind: 'put', key: 'key', value, ifAbsent: true })));
       expect(await store.get(['key'])).toEqual(['first']);
@@ -146,7 +146,7 @@ for (const [name, start] of Object.entries(BACKENDS)) {
       await eventually(() => admits(store, quick)).toBe(true);
     });
 
-    it('starts a window afresh when it ends', async () => {
+    it('resets a window when it ends', async () => {
       const { store } = await open();
       const windowAt = (now: number) => {
         const start = Math.floor(now / 100) * 100;
@@ -183,7 +183,7 @@ for (const [name, start] of Object.entries(BACKENDS)) {
       expect(await used(store, total)).toEqual([0]);
     });
 
-    it('frees a lease on request or when it lapses, and names the oldest holders when full', async () => {
+    it('frees a lease on request or when it expires, and names the oldest holders when full', async () => {
       const { store } = await open();
       const meter = leases('tasks', 2);
       await store.admit([meter], 'a');

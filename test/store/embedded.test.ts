@@ -94,7 +94,7 @@ describe('a full disk', () => {
     expect(await child.line()).toBe('store_unavailable store_unavailable kept undefined');
   });
 
-  it('recovers unaided, and what is written next is safe', async () => {
+  it('recovers by itself, and what is written next is safe', async () => {
     const data = folderWith();
     const child = runChild(
       data,
@@ -111,7 +111,7 @@ describe('a full disk', () => {
   });
 });
 
-it('sweeps out expired records step by step, and spares one that was just renewed', async () => {
+it('sweeps out expired records step by step, and keeps one that was just renewed', async () => {
   let now = 1000;
   const folder = folderWith();
   const log = { info() {}, warn() {}, error() {} };
@@ -144,7 +144,7 @@ describe('a clock that jumps', () => {
     expect(await used(store, ...meters)).toEqual([1, 0]);
   });
 
-  it('does not lock a caller out for years after a wrong date is put right', async () => {
+  it('does not lock a caller out for years after a wrong date is corrected', async () => {
     let now = Date.parse('2037-01-15');
     const { store } = await storeFrom({}, { clock: () => now });
     await store.admit([monthly('month', 1)], 'a');

@@ -186,6 +186,6 @@ describe.each([
 it('keeps records in the same slots of a cluster', () => {
   const layout = new KeyLayout('a2a:', true);
   // The published FNV-1a test vectors for these are e40c292c and bf9cf968.
-  const keys = ['a', 'foobar'].map((key) => layout.record(layout.laneOf(key), key));
+  const keys = ['a', 'foobar'].map((key) => layout.record(layout.tagOf(key), key));
   expect(keys).toEqual(['a2a:{r14}r:a', 'a2a:{r11}r:foobar']);
 });

@@ -13,11 +13,11 @@ const DEADLINE = 4 * SECOND;
 const ignore = (): void => {};
 const SILENT: Log = { info: ignore, warn: ignore, error: ignore };
 
-/** Talks to an agent as the gateway would, with no gateway running, and gives up soon. */
+/** Connects to an agent with the gateway's settings, but with a short deadline and no gateway running. */
 export async function withUpstream<T>(
   config: Config,
   agent: string,
-  talk: (upstream: Upstream) => Promise<T>,
+  use: (upstream: Upstream) => Promise<T>,
 ): Promise<T> {
   const problems = new Problems();
   const timeouts = { ...config.timeouts, connect: DEADLINE, reply: DEADLINE };
@@ -29,13 +29,13 @@ export async function withUpstream<T>(
     throw new Error(`no answer in ${formatDuration(DEADLINE)}`);
   });
   try {
-    return await Promise.race([upstream.ready().then(() => talk(upstream)), late]);
+    return await Promise.race([upstream.ready().then(() => use(upstream)), late]);
   } finally {
     await upstream.close();
   }
 }
 
-/** The card, or in its place an Error that names the cause, and the agent as `label`. */
+/** Returns the card, or an Error that gives the cause and calls the agent `label`. */
 export async function tryReadCard(config: Config, agent: string, label = agent): Promise<Card | Error> {
   try {
     return await withUpstream(config, agent, (upstream) =>

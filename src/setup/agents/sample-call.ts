@@ -12,7 +12,7 @@ export interface SampleCall {
 const VERSIONS: readonly Version[] = ['1.0', '0.3', '0.1'];
 
 /** The endpoint that is easiest to call by hand: the newest JSON-RPC, or else the newest HTTP+JSON. */
-export function plainestEndpoint<T extends Endpoint>(endpoints: readonly T[]): T | undefined {
+export function simplestEndpoint<T extends Endpoint>(endpoints: readonly T[]): T | undefined {
   const newestFirst = endpoints.toSorted((a, b) => VERSIONS.indexOf(a.version) - VERSIONS.indexOf(b.version));
   return newestFirst.find((one) => one.binding === 'jsonrpc') ?? newestFirst.find((one) => one.binding === 'rest');
 }
@@ -31,7 +31,7 @@ export function sampleSend(url: string, endpoint: Endpoint, text: string): Sampl
   return compose('SendMessage', url, endpoint, params, '');
 }
 
-/** A question about a task that does not exist, which makes an agent do nothing. */
+/** A GetTask call for a task that does not exist, so it has no effect on the agent. */
 export function sampleGet(url: string, endpoint: Endpoint): SampleCall {
   const id = randomUUID();
   return compose('GetTask', url, endpoint.version === '0.1' ? { ...endpoint, version: '0.3' } : endpoint, { id }, id);
@@ -39,21 +39,21 @@ export function sampleGet(url: string, endpoint: Endpoint): SampleCall {
 
 function compose(name: OperationName, url: string, endpoint: Endpoint, params: object, task: string): SampleCall {
   const { binding, version, tenant } = endpoint;
-  const spelling = wireMethod(name, endpoint);
+  const wire = wireMethod(name, endpoint);
   const versioned: Record<string, string> = version === '1.0' ? { 'A2A-Version': version } : {};
   const headers = { 'Content-Type': 'application/json', ...versioned };
   if (binding === 'jsonrpc') {
     const envelope = {
       jsonrpc: '2.0',
       id: 1,
-      method: spelling.method,
+      method: wire.method,
       params: { ...(tenant && { tenant }), ...params },
     };
     return { method: 'POST', url, headers, body: JSON.stringify(envelope) };
   }
   const base = url.replace(/\/$/, '') + (tenant ? `/${encodeURIComponent(tenant)}` : '');
-  const target = base + spelling.method.replace('{task}', task);
-  return spelling.httpMethods.includes('POST')
+  const target = base + wire.method.replace('{task}', task);
+  return wire.httpMethods.includes('POST')
     ? { method: 'POST', url: target, headers, body: JSON.stringify(params) }
     : { method: 'GET', url: target, headers: versioned };
 }

@@ -6,17 +6,17 @@ import { httpUrl, rate, scope } from '../../config/schema/values.ts';
 import { didYouMean } from '../../config/suggest.ts';
 import { quote } from '../../core/refusal.ts';
 import { chooseCredentials, describeRequiredFlags } from '../agents/credential-choice.ts';
+import { withDetectedVersion } from '../agents/detect-version.ts';
 import { tryReadCard } from '../agents/read-card.ts';
-import { withTrueVersion } from '../agents/true-version.ts';
 import { type Committed, type ConfigEdit, changeConfig } from '../editing/config-edit.ts';
 import { type Loaded, loadSettings } from '../editing/draft.ts';
 import { agentUrl, type CallerName, parseCallerName, parseInput, requireAgent } from '../input.ts';
 import {
   CREDENTIAL_FLAGS,
   type CredentialFlag,
-  certificateObstacle,
+  certificateWarning,
+  externalKeyMessage,
   issueCredentials,
-  keyAloneIsRefused,
   type Secrets,
 } from './credentials.ts';
 import { type AllowOption, addToPolicy, parseAllowOptions } from './grants.ts';
@@ -40,7 +40,7 @@ export interface AddOptions {
   readonly days: number;
 }
 
-export interface Added extends Secrets, Committed {
+export interface AddResult extends Secrets, Committed {
   readonly caller: string;
   readonly scopes: readonly string[];
   readonly policyFile: string | undefined;
@@ -49,7 +49,7 @@ export interface Added extends Secrets, Committed {
   readonly warnings: readonly string[];
 }
 
-export async function addCaller(configFile: string, id: string, options: AddOptions): Promise<Added> {
+export async function addCaller(configFile: string, id: string, options: AddOptions): Promise<AddResult> {
   const caller = parseCallerName(id);
   const { quota: quotas = [], webhook: webhooks = [] } = options;
   for (const text of quotas) parseInput('--quota', rate, text);
@@ -72,7 +72,7 @@ export async function addCaller(configFile: string, id: string, options: AddOpti
     const open = grants.length === 0 ? openAgents(config, caller) : [];
     const warnings = [
       ...plans.map((plan) => plan.warning),
-      kindsOf(options).includes('cert') && certificateObstacle(config),
+      kindsOf(options).includes('cert') && certificateWarning(config),
       grants.length + open.length === 0 && `no rule allows ${id} anything yet; write one in a policy file`,
       ...['listen', 'publicUrl', 'tls']
         .flatMap((setting) => draft.unsetAt(setting))
@@ -108,11 +108,11 @@ function checkRequest(config: Config, caller: CallerName, options: AddOptions): 
   if (config.registry.caller(caller.id)) {
     throw new Error(`${caller.id} exists already; \`a2a-gateway caller rotate ${caller.id}\` gives it new credentials`);
   }
-  refuseLookAlike('org', caller.org, config.registry.orgs);
-  refuseLookAlike('caller', caller.name, org?.callers ?? []);
+  refuseCaseVariant('org', caller.org, config.registry.orgs);
+  refuseCaseVariant('caller', caller.name, org?.callers ?? []);
   if (kinds.length === 0) throw new Error('say how the caller signs in: --key, --oauth, --cert, --san or --token');
   if (isExternal(config, caller, options) && kinds.every((kind) => kind === 'key')) {
-    throw new Error(keyAloneIsRefused(caller.org));
+    throw new Error(externalKeyMessage(caller.org));
   }
   if (options.external && org && !org.external && org.callers.length > 0) {
     const remedy = `set orgs.${caller.org}.external yourself once none of them depends on a key`;
@@ -127,11 +127,11 @@ function checkRequest(config: Config, caller: CallerName, options: AddOptions): 
   }
 }
 
-/** A slip of the shift key would make a second org that is not external, and on some disks shares the first one's CA. */
-function refuseLookAlike(what: string, name: string, existing: readonly { readonly name: string }[]): void {
+/** A typo in case would create a second org that is not external, and on some file systems shares the first's CA. */
+function refuseCaseVariant(what: string, name: string, existing: readonly { readonly name: string }[]): void {
   if (existing.some((other) => other.name === name)) return;
-  const twin = existing.find((other) => other.name.toLowerCase() === name.toLowerCase())?.name;
-  if (twin) throw new Error(`the ${what} ${name} differs from ${twin} only in case; use that, or another name`);
+  const variant = existing.find((other) => other.name.toLowerCase() === name.toLowerCase())?.name;
+  if (variant) throw new Error(`the ${what} ${name} differs from ${variant} only in case; use that, or another name`);
 }
 
 function writeCaller(change: ConfigEdit, caller: CallerName, options: AddOptions): Secrets {
@@ -157,18 +157,23 @@ function writeCaller(change: ConfigEdit, caller: CallerName, options: AddOptions
   return secrets;
 }
 
-interface Plan extends Access {
+interface AccessPlan extends Access {
   readonly scopes: readonly string[];
   readonly warning: string | undefined;
 }
 
-async function planAccess(loaded: Loaded, caller: CallerName, grant: AllowOption, options: AddOptions): Promise<Plan> {
+async function planAccess(
+  loaded: Loaded,
+  caller: CallerName,
+  grant: AllowOption,
+  options: AddOptions,
+): Promise<AccessPlan> {
   const { config } = loaded;
   const { agent, skills } = grant;
   const card = await readCardIfPossible(loaded, agent);
   if (card instanceof Error) {
     const warning = `${card.message}. No example call is shown, and scopes that the card asks for were not granted`;
-    return { ...grant, card: undefined, proof: undefined, scopes: [], warning };
+    return { ...grant, card: undefined, credentials: undefined, scopes: [], warning };
   }
   const offered = card.skills.map(({ id }) => id);
   const unknown = skills.find((skill) => !offered.includes(skill));
@@ -179,22 +184,22 @@ async function planAccess(loaded: Loaded, caller: CallerName, grant: AllowOption
   const external = isExternal(config, caller, options);
   const builtinIssuer = requireAgent(config, agent).issuers?.includes(BUILTIN_ISSUER) ?? true;
   const kinds = kindsOf(options);
-  const [proof, ...alone] = [kinds, ...kinds.map((kind) => [kind])].map((held) =>
+  const [credentials, ...alone] = [kinds, ...kinds.map((kind) => [kind])].map((held) =>
     chooseCredentials(card, skills, { kinds: held, external, builtinIssuer }),
   );
-  const distrust = builtinIssuer ? '' : `, and agents.${agent}.issuers leaves out ${BUILTIN_ISSUER}`;
+  const issuerNote = builtinIssuer ? '' : `, and agents.${agent}.issuers leaves out ${BUILTIN_ISSUER}`;
   return {
     ...grant,
     card,
-    proof,
-    scopes: [proof, ...alone].flatMap((one) => one?.scopes ?? []),
-    warning: proof
+    credentials,
+    scopes: [credentials, ...alone].flatMap((one) => one?.scopes ?? []),
+    warning: credentials
       ? undefined
-      : `${agent} will refuse this credential: its card asks for ${describeRequiredFlags(card, skills)}${distrust}`,
+      : `${agent} will refuse this credential: its card asks for ${describeRequiredFlags(card, skills)}${issuerNote}`,
   };
 }
 
-/** A card is usually public, so it is worth asking for even when the agent's credential is not at hand. */
+/** Tries without the agent's credential if its variable is not set, because a card is usually public. */
 async function readCardIfPossible({ config, draft }: Loaded, agent: string): Promise<Card | Error> {
   const unset = draft.unsetAt('agents', agent);
   const needed = unset.find(({ path }) => ['upstream', 'card', 'security'].includes(String(path[2])));
@@ -203,10 +208,10 @@ async function readCardIfPossible({ config, draft }: Loaded, agent: string): Pro
   const upstreamAuth = unset.some(({ path }) => path[2] === 'upstreamAuth') ? undefined : settings.upstreamAuth;
   const usable = { ...config, agents: { [agent]: { ...settings, upstreamAuth } } };
   const card = await tryReadCard(usable, agent);
-  return card instanceof Error ? card : withTrueVersion(usable, agent, card);
+  return card instanceof Error ? card : withDetectedVersion(usable, agent, card);
 }
 
-/** The agents that rules for the caller's whole org, or for everyone, speak of already. */
+/** The agents that existing rules already allow to the caller's whole org, or to all callers. */
 function openAgents({ rules, agents }: Config, { org }: CallerName): string[] {
   const open = rules.filter(
     ({ allow, shadow, callers }) => allow && !shadow && (callers.includes(`${org}/*`) || callers.includes('all')),

@@ -1,15 +1,15 @@
-import { createHash, randomBytes } from 'node:crypto';
+import { hash, randomBytes } from 'node:crypto';
 import type { Config } from '../../config/config.ts';
 import { type ClientCertificate, makeClientCertificate, orgCaFile } from '../certs/certificates.ts';
 import type { ConfigEdit } from '../editing/config-edit.ts';
-import { type CallerName } from '../input.ts';
+import type { CallerName } from '../input.ts';
 
 /** Each kind of credential by its command-line flag, and the list that holds it in gateway.yaml. */
 export const CREDENTIAL_LISTS = { key: 'keys', oauth: 'secrets', cert: 'certs', token: 'tokens' } as const;
 export type CredentialFlag = keyof typeof CREDENTIAL_LISTS;
 export const CREDENTIAL_FLAGS = Object.keys(CREDENTIAL_LISTS) as readonly CredentialFlag[];
 
-/** New credentials. Only their hashes are kept, so this is the one time that they are seen. */
+/** New credentials. Only their hashes are stored, so they can be shown only once. */
 export interface Secrets {
   readonly key?: string;
   readonly clientId?: string;
@@ -17,7 +17,7 @@ export interface Secrets {
   readonly certificate?: ClientCertificate;
 }
 
-/** Makes a credential of each of these kinds and adds it to the caller's. Tokens are an outside issuer's to make. */
+/** Creates a credential of each kind and adds it to the caller. Tokens are skipped: outside issuers make those. */
 export function issueCredentials(
   change: ConfigEdit,
   caller: CallerName,
@@ -26,12 +26,10 @@ export function issueCredentials(
 ): Secrets {
   const secret = (kind: CredentialFlag, prefix: string): string => {
     const text = prefix + randomBytes(32).toString('base64url');
-    change
-      .edit()
-      .append([...caller.path, CREDENTIAL_LISTS[kind]], { sha256: createHash('sha256').update(text).digest('hex') });
+    change.edit().append([...caller.path, CREDENTIAL_LISTS[kind]], { sha256: hash('sha256', text) });
     return text;
   };
-  // First, so that a new org's `ca` stands above its callers.
+  // First, so that a new org's `ca` is written above its callers.
   const certificate = kinds.includes('cert') ? issueCertificate(change, caller, days) : undefined;
   return {
     ...(kinds.includes('key') && { key: secret('key', 'a2ag_') }),
@@ -40,7 +38,7 @@ export function issueCredentials(
   };
 }
 
-/** Pinned rather than named, so that a revoked certificate stays dead when a caller of that name is added again. */
+/** Listed by fingerprint, not by name, so that a revoked certificate stays invalid if the name is used again. */
 function issueCertificate(change: ConfigEdit, caller: CallerName, days: number): ClientCertificate {
   const { made, writes } = makeClientCertificate(change.config, { ...caller, days });
   change.write(...writes);
@@ -51,15 +49,15 @@ function issueCertificate(change: ConfigEdit, caller: CallerName, days: number):
   return made;
 }
 
-/** Why a client certificate would never reach the gateway, if it would not. */
-export function certificateObstacle({ tls, trustedProxies }: Config): string | undefined {
+/** Returns a warning if the gateway, as configured, cannot receive client certificates. */
+export function certificateWarning({ tls, trustedProxies }: Config): string | undefined {
   if (typeof tls === 'object' || trustedProxies?.certificateHeader) return undefined;
   return tls === 'offloaded'
     ? 'TLS ends at a balancer, so certificates work only once trustedProxies.certificateHeader is set'
     : 'the gateway listens without TLS, so certificates work only after `a2a-gateway certs init`';
 }
 
-export function keyAloneIsRefused(org: string): string {
+export function externalKeyMessage(org: string): string {
   const reason = 'a key travels with every call, and a leaked one works for anyone until it is noticed';
   return `${org} is another organisation, which a static key alone never lets in: ${reason}. Use --cert or --oauth`;
 }

@@ -12,7 +12,7 @@ import { CALLERS_POLICY, policyTemplate } from '../templates.ts';
 
 export interface AllowOption {
   readonly agent: string;
-  /** None for the whole agent. */
+  /** Empty for the whole agent. */
   readonly skills: readonly string[];
 }
 
@@ -41,15 +41,17 @@ export function parseAllowOptions(config: Config, allowed: readonly string[]): A
   });
 }
 
+interface PolicyEntries {
+  readonly grants: readonly AllowOption[];
+  readonly actions: readonly Action[];
+  readonly quotas: readonly string[];
+}
+
 /** Writes a caller's rules and its limit, and returns the file that they went into. */
 export function addToPolicy(
   change: ConfigEdit,
   caller: string,
-  {
-    grants,
-    actions,
-    quotas,
-  }: { grants: readonly AllowOption[]; actions: readonly Action[]; quotas: readonly string[] },
+  { grants, actions, quotas }: PolicyEntries,
 ): string | undefined {
   if (grants.length === 0 && quotas.length === 0) return undefined;
   const { config } = change;
@@ -57,7 +59,7 @@ export function addToPolicy(
   const file = statSync(place, { throwIfNoEntry: false })?.isFile() ? place : join(place, CALLERS_POLICY);
   const policy = change.edit(file, policyTemplate(file));
   const taken = new Set([...config.rules, ...config.quotas].map(({ name }) => name));
-  const claim = (wanted: string): string => {
+  const uniqueName = (wanted: string): string => {
     let name = wanted.slice(0, 150);
     for (let copy = 2; taken.has(name); copy++) name = `${wanted.slice(0, 150)}-${copy}`;
     taken.add(name);
@@ -65,16 +67,16 @@ export function addToPolicy(
   };
 
   for (const { agent, skills } of grants) {
-    const rule = { name: claim(`${caller}-uses-${agent}`), allow: actions, callers: [caller], agents: [agent] };
+    const rule = { name: uniqueName(`${caller}-uses-${agent}`), allow: actions, callers: [caller], agents: [agent] };
     policy.append(['rules'], skills.length > 0 ? { ...rule, skills } : rule);
   }
   if (quotas.length > 0) {
-    policy.append(['limits'], { name: claim(`${caller}-quota`), callers: [caller], messages: quotas });
+    policy.append(['limits'], { name: uniqueName(`${caller}-quota`), callers: [caller], messages: quotas });
   }
   return file;
 }
 
-/** Takes a caller out of every rule and limit that names it, and returns the names of those that were its alone. */
+/** Takes a caller out of every rule and limit that names it, and returns the names of those that named only it. */
 export function removeFromPolicies(change: ConfigEdit, caller: string): string[] {
   const { rules, quotas } = change.config;
   const naming = [...rules, ...quotas].filter(({ callers }) => callers.includes(caller));

@@ -3,21 +3,21 @@ import type { CallerConfig } from '../../config/schema/orgs.ts';
 import { formatInstant } from '../certs/certificates.ts';
 import { CREDENTIAL_FLAGS, CREDENTIAL_LISTS, type CredentialFlag } from './credentials.ts';
 
-export interface CredentialFacts {
+export interface CredentialSummary {
   readonly kind: CredentialFlag;
   /** Enough to tell it from the caller's others. */
   readonly label: string;
   readonly expires?: string;
 }
 
-export interface CallerFacts {
+export interface CallerSummary {
   readonly caller: string;
   readonly external: boolean;
   readonly scopes: readonly string[];
-  readonly credentials: readonly CredentialFacts[];
+  readonly credentials: readonly CredentialSummary[];
 }
 
-export function listCallers(config: Config): CallerFacts[] {
+export function listCallers(config: Config): CallerSummary[] {
   return config.registry.callers.map((caller) => ({
     caller: caller.id,
     external: caller.external,

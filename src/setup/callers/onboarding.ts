@@ -4,7 +4,7 @@ import { servedEndpoints } from '../../cards/publish.ts';
 import type { Config } from '../../config/config.ts';
 import { isObject } from '../../core/json.ts';
 import type { CredentialChoice } from '../agents/credential-choice.ts';
-import { plainestEndpoint } from '../agents/sample-call.ts';
+import { simplestEndpoint } from '../agents/sample-call.ts';
 import { privateCaFile } from '../certs/certificates.ts';
 import { agentUrl, requireAgent } from '../input.ts';
 import type { Secrets } from './credentials.ts';
@@ -21,28 +21,31 @@ export interface Onboarding {
 
 export interface Access {
   readonly agent: string;
-  /** None for the whole agent. */
+  /** Empty for the whole agent. */
   readonly skills: readonly string[];
   readonly card: Card | undefined;
-  readonly proof: CredentialChoice | undefined;
+  readonly credentials: CredentialChoice | undefined;
 }
 
-/** Where the gateway serves the agent's plainest endpoint. */
+/** Where the gateway serves the agent's simplest endpoint. */
 export function publicEndpoint(
   config: Config,
   agent: string,
   card: Card,
 ): Pick<Example, 'endpoint' | 'endpointUrl'> | undefined {
-  const endpoint = plainestEndpoint(servedEndpoints(config, agent, card));
+  const endpoint = simplestEndpoint(servedEndpoints(config, agent, card));
   return endpoint && { endpoint, endpointUrl: agentUrl(config, agent) + endpoint.publicPath.replace(/^\//, '') };
 }
 
 export function onboardingFor(config: Config, caller: string, secrets: Secrets, access: Access): Onboarding {
-  const { agent, card, proof } = access;
+  const { agent, card, credentials } = access;
   const basics = { agent, url: agentUrl(config, agent) };
-  if (!card || !proof) return basics;
-  if (proof.tokenBy === 'token' || (proof.certificate && !secrets.certificate)) {
-    return { ...basics, note: `The caller brings its own ${proof.certificate ? 'certificate' : 'bearer token'}.` };
+  if (!card || !credentials) return basics;
+  if (credentials.tokenBy === 'token' || (credentials.certificate && !secrets.certificate)) {
+    return {
+      ...basics,
+      note: `The caller brings its own ${credentials.certificate ? 'certificate' : 'bearer token'}.`,
+    };
   }
   const target = publicEndpoint(config, agent, card);
   if (!target) return { ...basics, note: 'It speaks only gRPC; its card has the address.' };
@@ -55,14 +58,14 @@ export function onboardingFor(config: Config, caller: string, secrets: Secrets, 
     ca: privateCaFile(config),
     caller,
     secrets,
-    proof,
+    credentials,
     skill,
     text,
   };
   return { ...basics, curl: curlSnippet(example), sdk: sdkSnippet(example), note };
 }
 
-/** A greeting, unless a contract would refuse it: then one of the card's own examples that fits. */
+/** Chooses "Hello", or if a contract would refuse that, an example from the card that the contract allows. */
 function firstMessage(
   config: Config,
   card: Card,

@@ -3,16 +3,16 @@ import { parseCallerName } from '../input.ts';
 import { CREDENTIAL_LISTS, type CredentialFlag } from './credentials.ts';
 import { removeFromPolicies } from './grants.ts';
 
-export interface Revoked extends Committed {
+export interface RevokeResult extends Committed {
   readonly caller: string;
-  /** None if the caller itself is gone. */
+  /** Empty if the whole caller was removed. */
   readonly kinds: readonly CredentialFlag[];
   /** The rules and limits that named this caller alone. */
   readonly removed: readonly string[];
 }
 
-/** Removes these kinds of credential or, given none, the caller. */
-export function revokeCaller(configFile: string, id: string, kinds: readonly CredentialFlag[]): Promise<Revoked> {
+/** Removes these kinds of credential, or the whole caller if `kinds` is empty. */
+export function revokeCaller(configFile: string, id: string, kinds: readonly CredentialFlag[]): Promise<RevokeResult> {
   const caller = parseCallerName(id);
   return changeConfig(configFile, (change) => {
     const current = change.config.registry.requireCaller(id);

@@ -8,28 +8,28 @@ import {
   CREDENTIAL_FLAGS,
   CREDENTIAL_LISTS,
   type CredentialFlag,
-  certificateObstacle,
+  certificateWarning,
+  externalKeyMessage,
   issueCredentials,
-  keyAloneIsRefused,
   type Secrets,
 } from './credentials.ts';
 
-export interface Rotation {
-  /** None for every kind that the caller has and the gateway can make. */
+export interface RotateOptions {
+  /** If empty, every kind that the caller has and the gateway can make. */
   readonly kinds: readonly CredentialFlag[];
-  /** How long the old ones go on working, in milliseconds. Infinity leaves them alone. */
+  /** How long the old ones go on working, in milliseconds. With Infinity they are not changed. */
   readonly overlap: number;
   readonly days: number;
 }
 
-export interface Rotated extends Secrets, Committed {
+export interface RotateResult extends Secrets, Committed {
   readonly caller: string;
-  /** When the last of the old credentials stops working, if any was given an end. */
+  /** When the last of the old credentials stops working, if any has an expiry. */
   readonly oldExpire: string | undefined;
   readonly warnings: readonly string[];
 }
 
-export function rotateCaller(configFile: string, id: string, rotation: Rotation): Promise<Rotated> {
+export function rotateCaller(configFile: string, id: string, rotation: RotateOptions): Promise<RotateResult> {
   const caller = parseCallerName(id);
   return changeConfig(configFile, (change) => {
     const { config } = change;
@@ -40,25 +40,30 @@ export function rotateCaller(configFile: string, id: string, rotation: Rotation)
     }
     const holds = (kind: CredentialFlag): boolean => kinds.includes(kind) || current[CREDENTIAL_LISTS[kind]].length > 0;
     if (config.registry.org(caller.org)?.external && CREDENTIAL_FLAGS.every((kind) => kind === 'key' || !holds(kind))) {
-      throw new Error(keyAloneIsRefused(caller.org));
+      throw new Error(externalKeyMessage(caller.org));
     }
     const secrets = issueCredentials(change, caller, kinds, rotation.days);
     const ends = Number.isFinite(rotation.overlap)
       ? kinds.flatMap((kind) =>
-          retire(change, [...caller.path, CREDENTIAL_LISTS[kind]], current[CREDENTIAL_LISTS[kind]], rotation.overlap),
+          expireOld(
+            change,
+            [...caller.path, CREDENTIAL_LISTS[kind]],
+            current[CREDENTIAL_LISTS[kind]],
+            rotation.overlap,
+          ),
         )
       : [];
-    const obstacle = kinds.includes('cert') ? certificateObstacle(config) : undefined;
+    const warning = kinds.includes('cert') ? certificateWarning(config) : undefined;
     return {
       caller: id,
       ...secrets,
       oldExpire: ends.length > 0 ? formatInstant(Math.max(...ends)) : undefined,
-      warnings: obstacle ? [obstacle] : [],
+      warnings: warning ? [warning] : [],
     };
   });
 }
 
-/** Certificates from a partner's own CA are the partner's to renew. */
+/** Leaves out certificates from a partner's own CA, which only the partner can renew. */
 function renewableKinds(config: Config, { org }: CallerName, current: CallerConfig): CredentialFlag[] {
   const hasOurCertificate =
     current.certs.some((entry) => entry.sha256) && existsSync(config.resolve(keyFileOf(orgCaFile(org))));
@@ -66,8 +71,8 @@ function renewableKinds(config: Config, { org }: CallerName, current: CallerConf
   return kinds.filter((kind) => current[CREDENTIAL_LISTS[kind]].length > 0);
 }
 
-/** Ends the old entries at the head of a list, never later than they would have ended. Returns the times that are left. */
-function retire(
+/** Makes the old entries expire after `overlap` at the latest. Returns the expiry times of those that remain. */
+function expireOld(
   change: ConfigEdit,
   list: CallerName['path'],
   old: readonly { readonly expires?: number }[],

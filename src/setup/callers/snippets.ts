@@ -15,7 +15,7 @@ export interface Example {
   readonly ca: string | undefined;
   readonly caller: string;
   readonly secrets: Secrets;
-  readonly proof: CredentialChoice;
+  readonly credentials: CredentialChoice;
   readonly skill: string | undefined;
   readonly text: string;
 }
@@ -24,36 +24,38 @@ export function shellQuote(word: string): string {
   return /^[\w@%+:,./-][\w@%+=:,./-]*$/.test(word) ? word : `'${word.replaceAll("'", String.raw`'\''`)}'`;
 }
 
-function extrasOf({ proof, secrets, skill }: Example): ReturnType<typeof placeKey> {
-  const { headers, query } = placeKey(proof.keyIn, secrets.key ?? '');
+function headersAndQueryOf({ credentials, secrets, skill }: Example): ReturnType<typeof placeKey> {
+  const { headers, query } = placeKey(credentials.keyIn, secrets.key ?? '');
   return { headers: { ...headers, ...(skill !== undefined && { 'X-A2A-Skill': skill }) }, query };
 }
 
-function tokenForm({ caller, secrets, proof }: Example): Record<string, string> {
-  const secret = proof.tokenBy === 'oauth' && { client_secret: secrets.clientSecret ?? '' };
+function tokenForm({ caller, secrets, credentials }: Example): Record<string, string> {
+  const secret = credentials.tokenBy === 'oauth' && { client_secret: secrets.clientSecret ?? '' };
   return { grant_type: 'client_credentials', client_id: caller, ...secret };
 }
 
 /** Shell commands that send one message. */
 export function curlSnippet(example: Example): string {
-  const { ca, proof, secrets } = example;
+  const { ca, credentials, secrets } = example;
   const line = (...words: readonly string[]): string => words.map(shellQuote).join(' ');
   const trust = ca ? [line('--cacert', ca)] : [];
-  const shown = proof.certificate ? secrets.certificate : undefined;
+  const certificate = credentials.certificate ? secrets.certificate : undefined;
   // To curl, a colon in this argument begins a password.
-  const identity = shown ? [line('--cert', shown.cert.replace(/[:\\]/g, '\\$&'), '--key', shown.key)] : [];
+  const identity = certificate
+    ? [line('--cert', certificate.cert.replace(/[:\\]/g, '\\$&'), '--key', certificate.key)]
+    : [];
   const curl = (url: string, ...lines: readonly string[]): string =>
     [line('curl', url.includes('[') ? '-gsS' : '-sS', url), ...trust, ...identity, ...lines].join(' \\\n  ');
 
   const call = sampleSend(example.endpointUrl, example.endpoint, example.text);
-  const { headers, query } = extrasOf(example);
+  const { headers, query } = headersAndQueryOf(example);
   const send = curl(
     withQuery(call.url, query),
-    ...(proof.tokenBy ? ['-H "Authorization: Bearer $TOKEN"'] : []),
+    ...(credentials.tokenBy ? ['-H "Authorization: Bearer $TOKEN"'] : []),
     ...Object.entries({ ...headers, ...call.headers }).map(([name, value]) => line('-H', `${name}: ${value}`)),
     line('-d', call.body ?? ''),
   );
-  if (!proof.tokenBy) return send;
+  if (!credentials.tokenBy) return send;
   const form = line('-d', new URLSearchParams(tokenForm(example)).toString());
   return `TOKEN=$(${curl(example.tokenUrl, form, String.raw`| sed 's/.*"access_token":"\([^"]*\)".*/\1/'`)})\n${send}`;
 }
@@ -66,28 +68,28 @@ export interface SdkSnippet {
 
 /** The same message, sent with the official JavaScript SDK. There is none for A2A 0.1. */
 export function sdkSnippet(example: Example): SdkSnippet | undefined {
-  const { ca, endpoint, proof, secrets } = example;
+  const { ca, endpoint, credentials, secrets } = example;
   if (endpoint.version === '0.1') return undefined;
   const js = (value: unknown): string => JSON.stringify(value);
   const when = (condition: unknown, ...lines: readonly string[]): readonly string[] => (condition ? lines : []);
-  const shown = proof.certificate ? secrets.certificate : undefined;
-  const dispatcher = shown ? ', dispatcher' : '';
+  const certificate = credentials.certificate ? secrets.certificate : undefined;
+  const dispatcher = certificate ? ', dispatcher' : '';
   const transport = endpoint.binding === 'rest' ? 'RestTransportFactory' : 'JsonRpcTransportFactory';
-  const { headers, query } = extrasOf(example);
+  const { headers, query } = headersAndQueryOf(example);
 
   const program = [
-    ...when(shown, "import { readFileSync } from 'node:fs';", "import { Agent, fetch } from 'undici';"),
+    ...when(certificate, "import { readFileSync } from 'node:fs';", "import { Agent, fetch } from 'undici';"),
     "import { SendMessageRequest } from '@a2a-js/sdk';",
     `import { ClientFactory, DefaultAgentCardResolver, ${transport} } from '@a2a-js/sdk/client';`,
     ...when(
-      shown,
-      `const cert = readFileSync(${js(shown?.cert)});`,
-      `const key = readFileSync(${js(shown?.key)});`,
+      certificate,
+      `const cert = readFileSync(${js(certificate?.cert)});`,
+      `const key = readFileSync(${js(certificate?.key)});`,
       'const dispatcher = new Agent({ connect: { cert, key } });',
     ),
     `const headers = ${js(headers)};`,
     ...when(
-      proof.tokenBy,
+      credentials.tokenBy,
       `const body = new URLSearchParams(${js(tokenForm(example))});`,
       `const grant = await fetch(${js(example.tokenUrl)}, { method: 'POST', body${dispatcher} });`,
       "headers.Authorization = 'Bearer ' + (await grant.json()).access_token;",
@@ -104,7 +106,7 @@ export function sdkSnippet(example: Example): SdkSnippet | undefined {
   ];
   const trust = ca ? `NODE_EXTRA_CA_CERTS=${shellQuote(ca)} ` : '';
   return {
-    install: `npm install @a2a-js/sdk@1${shown ? ' undici@7' : ''}`,
+    install: `npm install @a2a-js/sdk@1${certificate ? ' undici@7' : ''}`,
     command: [`${trust}node --input-type=module <<'EOF'`, ...program, 'EOF'].join('\n'),
   };
 }

@@ -8,14 +8,14 @@ import type { AgentConfig } from '../../config/schema/agent.ts';
 import { bareHost } from '../../core/network.ts';
 import { messageOf, quote } from '../../core/refusal.ts';
 import { chooseCredentials, placeKey } from '../agents/credential-choice.ts';
+import { withDetectedVersion } from '../agents/detect-version.ts';
 import { tryReadCard } from '../agents/read-card.ts';
-import { plainestEndpoint, type SampleCall, sampleGet, sampleSend } from '../agents/sample-call.ts';
-import { withTrueVersion } from '../agents/true-version.ts';
+import { type SampleCall, sampleGet, sampleSend, simplestEndpoint } from '../agents/sample-call.ts';
 import { describePush, publicEndpoint } from '../callers/onboarding.ts';
 import { privateCaFile } from '../certs/certificates.ts';
 import type { Loaded } from '../editing/draft.ts';
 import { agentUrl, requireAgent } from '../input.ts';
-import { about, type Finding } from './findings.ts';
+import { type Finding, findingsFor } from './findings.ts';
 import { get, type ProbeResponse, ProbeTimeout, probe } from './probe.ts';
 
 /** A message that the operator has asked to be sent. */
@@ -24,10 +24,10 @@ export interface TestSend {
   readonly key: string;
 }
 
-const USUAL_ENDPOINT: Endpoint = { binding: 'jsonrpc', version: '0.3', path: '/' };
+const DEFAULT_ENDPOINT: Endpoint = { binding: 'jsonrpc', version: '0.3', path: '/' };
 
-/** Looks at one agent as a caller would, through the gateway and around it. */
-export async function examineAgent(loaded: Loaded, agent: string, trial: TestSend | undefined): Promise<Finding[]> {
+/** Checks one agent as a caller would: through the gateway, and directly. */
+export async function checkAgent(loaded: Loaded, agent: string, testSend: TestSend | undefined): Promise<Finding[]> {
   const { config, draft } = loaded;
   const settings = requireAgent(config, agent);
   const url = agentUrl(config, agent);
@@ -35,29 +35,32 @@ export async function examineAgent(loaded: Loaded, agent: string, trial: TestSen
   const knowsUpstream = ['upstream', 'skills'].every((key) => draft.unsetAt('agents', agent, key).length === 0);
   const [published, original] = await Promise.all([
     probe(get(`${url}.well-known/agent-card.json`), { ca }),
-    knowsUpstream ? readAsStranger(config, agent) : undefined,
+    knowsUpstream ? readCardAnonymously(config, agent) : undefined,
   ]);
   const bypass = knowsUpstream
-    ? await examineBypass(agent, settings, original)
-    : [about(agent, 'direct').note('not tried: its address is in an environment variable that is not set here')];
+    ? await checkBypass(agent, settings, original)
+    : [findingsFor(agent, 'direct').note('not tried: its address is in an environment variable that is not set here')];
   if (published instanceof Error) {
-    return [about(agent, 'card').fail(`no answer from ${url}: ${published.message}`), ...bypass];
+    return [findingsFor(agent, 'card').fail(`no answer from ${url}: ${published.message}`), ...bypass];
   }
 
-  const { finding, card = original } = examineCard(config, agent, published);
-  const spoken = trial && original ? await withTrueVersion(config, agent, original) : card;
-  const { endpoint = USUAL_ENDPOINT, endpointUrl = url } = (spoken && publicEndpoint(config, agent, spoken)) ?? {};
+  const { finding, card = original } = checkCard(config, agent, published);
+  const cardToUse = testSend && original ? await withDetectedVersion(config, agent, original) : card;
+  const { endpoint = DEFAULT_ENDPOINT, endpointUrl = url } =
+    (cardToUse && publicEndpoint(config, agent, cardToUse)) ?? {};
   const takesPush = config.registry.orgs.some(({ webhooks }) => webhooks.length > 0);
   return [
     finding,
-    judgeStranger(config, agent, await probe(sampleGet(endpointUrl, endpoint), { ca })),
+    checkAnonymousCall(config, agent, await probe(sampleGet(endpointUrl, endpoint), { ca })),
     ...bypass,
-    ...(takesPush ? [about(agent, 'webhooks').note(describePush(config, agent))] : []),
-    ...(trial ? [await sendTrial(config, agent, card, sampleSend(endpointUrl, endpoint, trial.text), trial.key)] : []),
+    ...(takesPush ? [findingsFor(agent, 'webhooks').note(describePush(config, agent))] : []),
+    ...(testSend
+      ? [await sendTestMessage(config, agent, card, sampleSend(endpointUrl, endpoint, testSend.text), testSend.key)]
+      : []),
   ];
 }
 
-async function readAsStranger(config: Config, agent: string): Promise<Card | undefined> {
+async function readCardAnonymously(config: Config, agent: string): Promise<Card | undefined> {
   const settings = requireAgent(config, agent);
   const upstreamTls = settings.upstreamTls && { ...settings.upstreamTls, cert: undefined, key: undefined };
   const agents = { [agent]: { ...settings, upstreamAuth: undefined, upstreamTls } };
@@ -65,27 +68,23 @@ async function readAsStranger(config: Config, agent: string): Promise<Card | und
   return card instanceof Error ? undefined : card;
 }
 
-function examineCard(
-  config: Config,
-  agent: string,
-  { status, text }: ProbeResponse,
-): { finding: Finding; card?: Card } {
-  const found = about(agent, 'card');
+function checkCard(config: Config, agent: string, { status, text }: ProbeResponse): { finding: Finding; card?: Card } {
+  const report = findingsFor(agent, 'card');
   const settings = requireAgent(config, agent);
   if (status === 401 && settings.cardAccess === 'authenticated') {
-    return { finding: found.note('served only to callers with a credential, so its addresses were not checked') };
+    return { finding: report.note('served only to callers with a credential, so its addresses were not checked') };
   }
-  if (status !== 200) return { finding: found.fail(describeFailure({ status, text })) };
+  if (status !== 200) return { finding: report.fail(describeFailure({ status, text })) };
   try {
     const card = parseCard(JSON.parse(text), { config, agent });
     const leaks = internalAddresses(text, settings, new URL(config.publicUrl).host);
     const finding =
       leaks.length > 0
-        ? found.fail(`shows internal addresses (${leaks.join(', ')}); take them out of the agent's card`)
-        : found.ok('is served, and shows no internal address');
+        ? report.fail(`shows internal addresses (${leaks.join(', ')}); take them out of the agent's card`)
+        : report.ok('is served, and shows no internal address');
     return { finding, card };
   } catch (error) {
-    return { finding: found.fail(`cannot be read: ${messageOf(error)}`) };
+    return { finding: report.fail(`cannot be read: ${messageOf(error)}`) };
   }
 }
 
@@ -110,61 +109,61 @@ function internalAddresses(card: string, settings: AgentConfig, publicHost: stri
   return [...new Set(urls.filter(isInternal).map(({ host }) => host))];
 }
 
-function judgeStranger(config: Config, agent: string, answer: ProbeResponse | Error): Finding {
-  const found = about(agent, 'guard');
-  if (answer instanceof Error) return found.fail(`no answer to a call: ${answer.message}`);
-  if (answer.status === 401) return found.ok('a call with no credential is refused');
-  if (answer.status === 503) return found.note('not checked, since the gateway answers 503 for this agent');
+function checkAnonymousCall(config: Config, agent: string, answer: ProbeResponse | Error): Finding {
+  const report = findingsFor(agent, 'guard');
+  if (answer instanceof Error) return report.fail(`no answer to a call: ${answer.message}`);
+  if (answer.status === 401) return report.ok('a call with no credential is refused');
+  if (answer.status === 503) return report.note('not checked, since the gateway answers 503 for this agent');
   const open = anonymousRule(config, agent);
   return open && answer.status < 500
-    ? found.note(`calls with no credential are let in by the rule ${open.name}`)
-    : found.fail(`a call with no credential got HTTP ${answer.status}, not 401`);
+    ? report.note(`calls with no credential are let in by the rule ${open.name}`)
+    : report.fail(`a call with no credential got HTTP ${answer.status}, not 401`);
 }
 
-async function examineBypass(agent: string, settings: AgentConfig, card: Card | undefined): Promise<Finding[]> {
-  const found = about(agent, 'direct');
+async function checkBypass(agent: string, settings: AgentConfig, card: Card | undefined): Promise<Finding[]> {
+  const report = findingsFor(agent, 'direct');
   const remedy = 'whoever can reach it skips every check, so block all but the gateway (firewall or NetworkPolicy)';
   const urls = upstreamUrls(settings);
   if (urls.length === 0) {
     return [
       card
-        ? found.warn(`serves its card directly to this machine; ${remedy}`)
-        : found.note('not checked: no instance was found that serves its card to this machine'),
+        ? report.warn(`serves its card directly to this machine; ${remedy}`)
+        : report.note('not checked: no instance was found that serves its card to this machine'),
     ];
   }
-  const endpoint = card && plainestEndpoint(card.endpoints);
-  const examine = async (url: string): Promise<Finding> => {
+  const endpoint = card && simplestEndpoint(card.endpoints);
+  const checkUrl = async (url: string): Promise<Finding> => {
     const target = endpoint ? new URL(url).origin + endpoint.path : url;
-    const answer = await probe(sampleGet(target, endpoint ?? USUAL_ENDPOINT), { unverified: true });
+    const answer = await probe(sampleGet(target, endpoint ?? DEFAULT_ENDPOINT), { unverified: true });
     if (answer instanceof ProbeTimeout) {
-      return found.warn(`${url} is open to this machine, and may be hung: ${answer.message}`);
+      return report.warn(`${url} is open to this machine, and may be hung: ${answer.message}`);
     }
-    if (answer instanceof Error) return found.ok(`${url} does not answer this machine`);
-    if (answer.status === 401 || answer.status === 403) return found.ok(`${url} refuses calls that skip the gateway`);
-    return found.warn(`${url} also answers this machine directly; ${remedy}`);
+    if (answer instanceof Error) return report.ok(`${url} does not answer this machine`);
+    if (answer.status === 401 || answer.status === 403) return report.ok(`${url} refuses calls that skip the gateway`);
+    return report.warn(`${url} also answers this machine directly; ${remedy}`);
   };
-  return Promise.all([...new Set(urls)].map(examine));
+  return Promise.all([...new Set(urls)].map(checkUrl));
 }
 
-async function sendTrial(
+async function sendTestMessage(
   config: Config,
   agent: string,
   card: Card | undefined,
   call: SampleCall,
   key: string,
 ): Promise<Finding> {
-  const found = about(agent, 'send');
-  const proof = chooseCredentials(card, [], { kinds: ['key'], external: false, builtinIssuer: false });
-  if (!proof) return found.fail('its card does not take an API key alone, and --send has nothing else');
-  const { headers, query } = placeKey(proof.keyIn, key);
+  const report = findingsFor(agent, 'send');
+  const credentials = chooseCredentials(card, [], { kinds: ['key'], external: false, builtinIssuer: false });
+  if (!credentials) return report.fail('its card does not take an API key alone, and --send has nothing else');
+  const { headers, query } = placeKey(credentials.keyIn, key);
   const answer = await probe(
     { ...call, url: withQuery(call.url, query), headers: { ...call.headers, ...headers } },
     { ca: privateCaFile(config), deadline: config.timeouts.reply },
   );
-  if (answer instanceof Error) return found.fail(`no answer: ${answer.message}`);
+  if (answer instanceof Error) return report.fail(`no answer: ${answer.message}`);
   return answer.status === 200 && errorIn(answer.text) === undefined
-    ? found.ok(`the agent answered ${quote(answer.text)}`)
-    : found.fail(describeFailure(answer));
+    ? report.ok(`the agent answered ${quote(answer.text)}`)
+    : report.fail(describeFailure(answer));
 }
 
 function describeFailure({ status, text }: Pick<ProbeResponse, 'status' | 'text'>): string {

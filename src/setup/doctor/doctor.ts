@@ -4,16 +4,16 @@ import type { Config } from '../../config/config.ts';
 import { Problems } from '../../config/problems.ts';
 import { SECOND } from '../../core/clock.ts';
 import { messageOf } from '../../core/refusal.ts';
-import { type AdminOptions, askGateway } from '../admin-client.ts';
+import { type AdminOptions, callAdmin } from '../admin-client.ts';
 import { listCallers } from '../callers/list.ts';
 import { serverCertificate } from '../certs/certificates.ts';
 import { loadSettings } from '../editing/draft.ts';
 import { requireAgent } from '../input.ts';
-import { examineAgent, type TestSend } from './agent.ts';
-import { about, type Finding, judgeClock, judgeExpiry } from './findings.ts';
+import { checkAgent, type TestSend } from './agent.ts';
+import { checkClock, checkExpiry, type Finding, findingsFor, RENEW_CERTIFICATE } from './findings.ts';
 import { get, probe } from './probe.ts';
 
-/** What the admin port says at /status. */
+/** The body of the admin port's `/status`. */
 interface Status {
   readonly time: number | string;
   readonly store: { readonly ok: boolean; readonly problem?: string };
@@ -36,7 +36,7 @@ const DATE_ERROR = 2 * SECOND;
 
 export interface DoctorOptions extends AdminOptions {
   readonly agent: string | undefined;
-  readonly trial: TestSend | undefined;
+  readonly testSend: TestSend | undefined;
 }
 
 export async function doctor(configFile: string, options: DoctorOptions): Promise<Finding[]> {
@@ -45,66 +45,65 @@ export async function doctor(configFile: string, options: DoctorOptions): Promis
   for (const setting of ['publicUrl', 'tls']) draft.requireSet(setting);
   const agents = options.agent === undefined ? Object.keys(config.agents) : [options.agent];
   for (const agent of agents) requireAgent(config, agent);
-  if (options.trial && agents.length !== 1) throw new Error('--send needs an agent: doctor <agent> --send <text>');
+  if (options.testSend && agents.length !== 1) throw new Error('--send needs an agent: doctor <agent> --send <text>');
 
-  const answer = await askGateway<Status>(loaded, options, 'GET', '/status').catch((error: Error) => error);
+  const answer = await callAdmin<Status>(loaded, options, 'GET', '/status').catch((error: Error) => error);
   const status = answer instanceof Error ? undefined : answer;
   const skew = status ? new Date(status.time).getTime() - Date.now() : 0;
   const rest = await Promise.all([
     ...compileIssuers(config, new Problems())
       .filter(({ name }) => draft.unsetAt('issuers', name, 'issuer').length === 0)
-      .map((issuer) => examineIssuer(config, issuer, skew)),
+      .map((issuer) => checkIssuer(config, issuer, skew)),
     ...agents.map(async (agent) => [
-      ...(status ? examineInstances(agent, new Map(Object.entries(status.agents)).get(agent)) : []),
-      ...(await examineAgent(loaded, agent, options.trial)),
+      ...(status ? checkInstances(agent, new Map(Object.entries(status.agents)).get(agent)) : []),
+      ...(await checkAgent(loaded, agent, options.testSend)),
     ]),
   ]);
   return [
     ...(answer instanceof Error
-      ? [about('gateway', 'admin').fail(answer.message)]
-      : examineGateway(config, answer, skew)),
-    ...examineCertificate(config),
-    ...examineCredentials(config),
+      ? [findingsFor('gateway', 'admin').fail(answer.message)]
+      : checkGateway(config, answer, skew)),
+    ...checkCertificate(config),
+    ...checkCredentials(config),
     ...rest.flat(),
   ];
 }
 
-function examineGateway(config: Config, status: Status, skew: number): Finding[] {
+function checkGateway(config: Config, status: Status, skew: number): Finding[] {
   const { store, expiries, reloadApplied, reloadProblems, needsRestart = [] } = status;
-  const [found, reload] = [about('gateway', 'store'), about('gateway', 'config')];
+  const [report, reload] = [findingsFor('gateway', 'store'), findingsFor('gateway', 'config')];
   const outcome = reloadApplied
     ? 'the last reload is in force, revocations included, except for this part'
     : 'the last reload failed, so no change or revocation since is in force';
   return [
     ...reloadProblems.map((problem) => reload.fail(`${outcome}: ${problem}`)),
     ...needsRestart.map((setting) => reload.warn(`the change to ${setting} is not in force until a restart`)),
-    store.ok ? found.ok('writable') : found.fail(`cannot be written: ${store.problem}`),
-    judgeClock('gateway', skew, 'this machine', config.timeouts.clockSkew + DATE_ERROR),
+    store.ok ? report.ok('writable') : report.fail(`cannot be written: ${store.problem}`),
+    checkClock('gateway', skew, 'this machine', config.timeouts.clockSkew + DATE_ERROR),
     ...expiries
       .filter(({ kind }) => kind === 'ca' || kind === 'crl')
-      .map(({ kind, name, at }) => judgeExpiry(about(name, kind), at, 'replace the file')),
+      .map(({ kind, name, at }) => checkExpiry(findingsFor(name, kind), at, 'replace the file')),
   ];
 }
 
-function examineCertificate(config: Config): Finding[] {
-  const found = about('gateway', 'certificate');
+function checkCertificate(config: Config): Finding[] {
+  const report = findingsFor('gateway', 'certificate');
   try {
     const certificate = serverCertificate(config);
-    const remedy = 'replace it, or run `a2a-gateway certs issue --server --force`';
-    return certificate ? [judgeExpiry(found, Date.parse(certificate.validTo), remedy)] : [];
+    return certificate ? [checkExpiry(report, Date.parse(certificate.validTo), RENEW_CERTIFICATE)] : [];
   } catch (error) {
-    return [found.fail(messageOf(error))];
+    return [report.fail(messageOf(error))];
   }
 }
 
-/** Callers whose last credential of some kind is near its end. One that has been rotated out is not news. */
-function examineCredentials(config: Config): Finding[] {
+/** Warns when a caller's last credential of a kind expires soon. One that has been replaced gives no warning. */
+function checkCredentials(config: Config): Finding[] {
   return listCallers(config).flatMap(({ caller, credentials }) =>
     [...new Set(credentials.map(({ kind }) => kind))].flatMap((kind) => {
       const ends = credentials.filter((one) => one.kind === kind).map(({ expires }) => Date.parse(expires ?? ''));
       if (ends.some(Number.isNaN)) return [];
-      const finding = judgeExpiry(
-        about(caller, kind),
+      const finding = checkExpiry(
+        findingsFor(caller, kind),
         Math.max(...ends),
         `see \`a2a-gateway caller rotate ${caller}\``,
       );
@@ -113,42 +112,43 @@ function examineCredentials(config: Config): Finding[] {
   );
 }
 
-function examineInstances(agent: string, status: AgentStatus | undefined): Finding[] {
-  const found = about(agent, 'health');
-  if (!status) return [found.fail('the running gateway does not know it; its log says why the config was not loaded')];
-  if (!status.card) return [found.fail(`the gateway has no card for it: ${status.problem}`)];
+function checkInstances(agent: string, status: AgentStatus | undefined): Finding[] {
+  const report = findingsFor(agent, 'health');
+  if (!status) return [report.fail('the running gateway does not know it; its log says why the config was not loaded')];
+  if (!status.card) return [report.fail(`the gateway has no card for it: ${status.problem}`)];
   const { instances, problem, held } = status;
-  const card = about(agent, 'card');
+  const card = findingsFor(agent, 'card');
   const down = instances.filter(({ healthy, circuit }) => !healthy || circuit === 'open').map(({ id }) => id);
   const summary = `${instances.length - down.length} of ${instances.length} instances are healthy`;
-  const judge = down.length === instances.length ? found.fail : down.length > 0 ? found.warn : found.ok;
+  const atLevel = down.length === instances.length ? report.fail : down.length > 0 ? report.warn : report.ok;
   return [
-    judge(down.length > 0 ? `${summary}; down: ${down.join(', ')}` : summary),
+    atLevel(down.length > 0 ? `${summary}; down: ${down.join(', ')}` : summary),
     ...(held ? [card.warn(`one that asks for less is being held; see \`a2a-gateway card diff ${agent}\``)] : []),
     ...(problem ? [card.warn(`cannot be refreshed, so the last good one stays in force: ${problem}`)] : []),
   ];
 }
 
-async function examineIssuer(config: Config, settings: IssuerSettings, gatewaySkew: number): Promise<Finding[]> {
+async function checkIssuer(config: Config, settings: IssuerSettings, gatewaySkew: number): Promise<Finding[]> {
   const { name } = settings;
   const url = settings.jwksUrl ?? settings.issuer;
   const ca = config.issuers[name]?.ca;
   const answer = await probe(get(url), { ca: ca && config.resolve(ca) });
-  if (answer instanceof Error) return [about(name, 'issuer').warn(`no answer here from ${url}: ${answer.message}`)];
+  if (answer instanceof Error)
+    return [findingsFor(name, 'issuer').warn(`no answer here from ${url}: ${answer.message}`)];
   const leeway = config.timeouts.clockSkew + DATE_ERROR;
   return [
-    ...(settings.jwksUrl === undefined ? [await examineDiscovery(settings)] : []),
-    ...(answer.skew === undefined ? [] : [judgeClock(name, answer.skew - gatewaySkew, "the gateway's", leeway)]),
+    ...(settings.jwksUrl === undefined ? [await checkDiscovery(settings)] : []),
+    ...(answer.skew === undefined ? [] : [checkClock(name, answer.skew - gatewaySkew, "the gateway's", leeway)]),
   ];
 }
 
-async function examineDiscovery(settings: IssuerSettings): Promise<Finding> {
-  const found = about(settings.name, 'issuer');
+async function checkDiscovery(settings: IssuerSettings): Promise<Finding> {
+  const report = findingsFor(settings.name, 'issuer');
   const client = new IssuerClient(settings);
   try {
-    return found.ok(`its metadata is at ${(await client.discover()).url}`);
+    return report.ok(`its metadata is at ${(await client.discover()).url}`);
   } catch (error) {
-    return found.fail(`its keys cannot be discovered: ${messageOf(error)}; correct \`issuer\`, or set \`jwksUrl\``);
+    return report.fail(`its keys cannot be discovered: ${messageOf(error)}; correct \`issuer\`, or set \`jwksUrl\``);
   } finally {
     await client.close();
   }

@@ -8,24 +8,24 @@ import type { SampleCall } from '../agents/sample-call.ts';
 export interface ProbeResponse {
   readonly status: number;
   readonly text: string;
-  /** How far the server's clock is ahead of ours, in milliseconds, if it tells the time. */
+  /** How far the server's clock is ahead of ours, in milliseconds, if it sent a Date header. */
   readonly skew: number | undefined;
 }
 
 export interface ProbeOptions {
   /** A file of certificates to trust, instead of the system's. */
   readonly ca?: string;
-  /** For learning only whether something answers. */
+  /** Skips certificate verification. Only for testing whether a server answers. */
   readonly unverified?: boolean;
   readonly deadline?: number;
 }
 
-/** The connection was accepted, and then nothing came. */
+/** The server accepted the connection, but did not reply. */
 export class ProbeTimeout extends Error {}
 
 export const get = (url: string): SampleCall => ({ method: 'GET', url, headers: {} });
 
-/** One request on a connection of its own. An Error stands for no answer. */
+/** One request on a connection of its own. Returns an Error if there is no response. */
 export async function probe({ url, ...call }: SampleCall, options: ProbeOptions = {}): Promise<ProbeResponse | Error> {
   const { ca, unverified, deadline = 5 * SECOND } = options;
   let dispatcher: Agent | undefined;

@@ -10,35 +10,35 @@ export class ConfigEdit {
   readonly config: Config;
   readonly draft: Draft;
   readonly #files: FileWrite[] = [];
-  readonly #editors = new Map<string, { readonly editor: YamlEditor; readonly was: string | undefined }>();
+  readonly #editors = new Map<string, { readonly editor: YamlEditor; readonly original: string | undefined }>();
 
   constructor(configFile: string) {
     ({ config: this.config, draft: this.draft } = loadSettings(configFile));
     this.draft.requireSet('policies');
   }
 
-  /** Files are written in the order in which they were first edited. `blank` begins one that does not exist. */
+  /** Files are written in the order in which they were first edited. `blank` is the initial text of a new file. */
   edit(file: string = this.config.file, blank = ''): YamlEditor {
     const path = resolve(file);
     const open = this.#editors.get(path);
     if (open) return open.editor;
-    const was = readIfThere(path);
-    const editor = new YamlEditor(file, was ?? blank);
-    this.#editors.set(path, { editor, was });
+    const original = readIfThere(path);
+    const editor = new YamlEditor(file, original ?? blank);
+    this.#editors.set(path, { editor, original });
     return editor;
   }
 
-  /** These go to disk before any edit, which may name them. */
+  /** These files are written before the edited ones, which may refer to them. */
   write(...files: readonly FileWrite[]): void {
     this.#files.push(...files);
   }
 
-  /** Returns what was already wrong with the config, and so keeps a running gateway from taking the change. */
+  /** Returns the problems that the config already had, which stop a running gateway from loading the change. */
   async commit(): Promise<string[]> {
-    const edited = [...this.#editors].filter(([, { editor, was }]) => editor.text !== was);
+    const edited = [...this.#editors].filter(([, { editor, original }]) => editor.text !== original);
     const writes = [...this.#files, ...edited.map(([path, { editor }]) => ({ path, content: editor.text }))];
     const problems = await validate(this.config.file, writes);
-    const [raced] = edited.find(([path, { was }]) => readIfThere(path) !== was) ?? [];
+    const [raced] = edited.find(([path, { original }]) => readIfThere(path) !== original) ?? [];
     if (raced) throw new Error(`nothing was changed: something else wrote to ${raced} just now; try again`);
     writeAll(writes);
     return problems;
@@ -46,18 +46,18 @@ export class ConfigEdit {
 }
 
 export interface Committed {
-  /** Faults that the config had before, and still has. */
+  /** Problems that the config had before the change, and still has. */
   readonly problems: readonly string[];
 }
 
 /** Makes a change, one command at a time, and writes it only if it breaks nothing. */
 export async function changeConfig<T extends object>(
   configFile: string,
-  make: (change: ConfigEdit) => T | Promise<T>,
+  make: (change: ConfigEdit) => T,
 ): Promise<T & Committed> {
   const run = async (): Promise<T & Committed> => {
     const change = new ConfigEdit(configFile);
-    const result = await make(change);
+    const result = make(change);
     return { ...result, problems: await change.commit() };
   };
   // There is nothing to lock if the file is missing, and loading it says so.

@@ -10,7 +10,7 @@ const LOCK_WAIT = 30 * SECOND;
 export interface FileWrite {
   readonly path: string;
   readonly content: string | Uint8Array;
-  /** For its owner's eyes only. */
+  /** Readable only by its owner. */
   readonly secret?: boolean;
 }
 
@@ -23,7 +23,7 @@ export function readIfThere(path: string): string | undefined {
   }
 }
 
-/** Writes every file beside its place before moving any in, in order, so that a full disk changes nothing. */
+/** Writes all files under temporary names, then renames them in order, so that a full disk changes nothing. */
 export function writeAll(writes: readonly FileWrite[]): void {
   const staged = writes.map((write) => {
     const target = fs.existsSync(write.path) ? fs.realpathSync(write.path) : write.path;
@@ -67,7 +67,7 @@ function tryLock(lock: string): boolean {
   }
   const holder = readIfThere(lock);
   const [pid, host] = holder?.split(' ') ?? [];
-  // Read again: a holder that finished normally is gone too, and the lock may be someone else's by now.
+  // Read the lock again: its holder may have finished normally, and another process may hold it now.
   if (host === hostname() && !isRunning(Number(pid)) && readIfThere(lock) === holder) fs.rmSync(lock, { force: true });
   return false;
 }
@@ -85,7 +85,7 @@ function hiddenBeside(path: string, suffix: string): string {
   return join(dirname(path), `.${basename(path)}.${suffix}`);
 }
 
-/** A .gitignore that has these patterns beside whatever it had, or nothing if it has them all. */
+/** The write that adds these patterns to a .gitignore. Empty if it already has them all. */
 export function ignoring(folder: string, patterns: readonly string[]): FileWrite[] {
   const path = join(folder, '.gitignore');
   const old = readIfThere(path) ?? '';

@@ -11,7 +11,7 @@ type Splice = readonly [from: number, to: number, text: string];
 
 /**
  * Changes a YAML file by splicing its text, since printing a parsed document would restyle every line. Each change
- * is parsed back and compared with what was meant, so a layout that splicing cannot handle is refused, not damaged.
+ * is parsed back and compared with the expected data, so a layout that splicing cannot handle is refused, not damaged.
  */
 export class YamlEditor {
   readonly #file: string;
@@ -46,7 +46,7 @@ export class YamlEditor {
   /** Adds a key, and any missing above it, or replaces a scalar. */
   set(path: Path, value: unknown): void {
     const escaped = escapeVariables(value);
-    this.#apply(path, this.#setting(path, escaped), (parent, key) => Reflect.set(parent, key, escaped));
+    this.#apply(path, this.#spliceToSet(path, escaped), (parent, key) => Reflect.set(parent, key, escaped));
   }
 
   append(path: Path, item: unknown): void {
@@ -54,7 +54,7 @@ export class YamlEditor {
     if (withoutEmpties(existing) == null) return this.set(path, [item]);
     const node = this.#document.getIn(path, true);
     const escaped = escapeVariables(item);
-    const splice = isSeq(node) ? this.#extending(node, [escaped]) : this.#listing(node, escaped);
+    const splice = isSeq(node) ? this.#spliceToExtend(node, [escaped]) : this.#spliceToMakeList(node, escaped);
     this.#apply(path, splice, (parent, key) => Reflect.set(parent, key, [existing, escaped].flat()));
   }
 
@@ -62,24 +62,24 @@ export class YamlEditor {
     const parent = this.#document.getIn(path.slice(0, -1), true);
     const step = path.at(-1);
     const item = isSeq(parent) ? parent.items[Number(step)] : pairOf(parent, step);
-    const splice = isCollection(parent) && item ? this.#removing(parent, item) : undefined;
+    const splice = isCollection(parent) && item ? this.#spliceToRemove(parent, item) : undefined;
     this.#apply(path, splice, (above, key) =>
       Array.isArray(above) ? above.splice(Number(key), 1) : Reflect.deleteProperty(above, key),
     );
   }
 
-  #apply(path: Path, splice: Splice | undefined, intend: (parent: object, key: string | number) => void): void {
-    const meant = structuredClone(this.#data);
+  #apply(path: Path, splice: Splice | undefined, change: (parent: object, key: string | number) => void): void {
+    const expected = structuredClone(this.#data);
     const parent = path.slice(0, -1).reduce<object>((node, step) => {
       if (childOf(node, step) == null) Reflect.set(node, step, {});
       return Object(childOf(node, step));
-    }, meant);
-    intend(parent, path.at(-1) ?? '');
+    }, expected);
+    change(parent, path.at(-1) ?? '');
 
     const text = splice && this.#text.slice(0, splice[0]) + splice[2] + this.#text.slice(splice[1]);
     const document = parseDocument(text ?? '', YAML_OPTIONS);
     const data = text !== undefined && document.errors.length === 0 && dataOf(document);
-    if (!data || !isDeepStrictEqual(withoutEmpties(data), withoutEmpties(meant))) {
+    if (!data || !isDeepStrictEqual(withoutEmpties(data), withoutEmpties(expected))) {
       const hint = 'it may be shared through a YAML anchor; write it out in full, or edit it by hand';
       throw new Error(`${this.#file}: cannot change ${formatPath(path)} and nothing else: ${hint}`);
     }
@@ -88,22 +88,22 @@ export class YamlEditor {
     this.#data = data;
   }
 
-  #setting(path: Path, value: unknown): Splice | undefined {
+  #spliceToSet(path: Path, value: unknown): Splice | undefined {
     const nested = (from: number): unknown => path.slice(from).reduceRight((inner, key) => ({ [key]: inner }), value);
     let node: unknown = this.#document.contents;
     if (isBlank(node) && !isMap(node)) return this.#linesAfter(this.#text.length, '', Object(nested(0)));
 
     for (const [depth, step] of path.entries()) {
       const pair = pairOf(node, step);
-      if (isMap(node) && !pair) return this.#extending(node, Object(nested(depth)));
-      if (isMap(node) && pair && isBlank(pair.value)) return this.#filling(node, pair, nested(depth + 1));
+      if (isMap(node) && !pair) return this.#spliceToExtend(node, Object(nested(depth)));
+      if (isMap(node) && pair && isBlank(pair.value)) return this.#spliceToFill(node, pair, nested(depth + 1));
       node = isSeq(node) ? node.items[Number(step)] : pair?.value;
     }
     return isScalar(node) ? [startOf(node), endOf(node), formatInline(value)] : undefined;
   }
 
   /** Gives a value to a key that has none, or only `null`, `[]` or `{}`. */
-  #filling(map: YAMLMap, pair: Pair, value: unknown): Splice {
+  #spliceToFill(map: YAMLMap, pair: Pair, value: unknown): Splice {
     const afterColon = this.#text.indexOf(':', endOf(pair.key)) + 1;
     const end = Math.max(afterColon, endOf(pair));
     if (map.flow || !needsLines(value)) return [afterColon, end, ` ${formatInline(value)}`];
@@ -112,7 +112,7 @@ export class YamlEditor {
   }
 
   /** Adds the pairs or items in `more` at the end of a collection. */
-  #extending(collection: YAMLMap | YAMLSeq, more: object): Splice {
+  #spliceToExtend(collection: YAMLMap | YAMLSeq, more: object): Splice {
     if (!collection.flow) return this.#linesAfter(endOf(collection), this.#indentAt(startOf(collection)), more);
     const last = collection.items.at(-1);
     if (!last) return [startOf(collection), endOf(collection), formatInline(more)];
@@ -121,7 +121,7 @@ export class YamlEditor {
   }
 
   /** Turns a list that is written as its only item into a list of two. */
-  #listing(only: unknown, item: unknown): Splice | undefined {
+  #spliceToMakeList(only: unknown, item: unknown): Splice | undefined {
     if (!isNode(only)) return undefined;
     const [from, to] = [startOf(only), endOf(only)];
     if (!isMap(only) || only.flow) return [from, to, `[${this.#text.slice(from, to)}, ${formatInline(item)}]`];
@@ -129,7 +129,7 @@ export class YamlEditor {
     return [from, lineEnd, `- ${this.#text.slice(from, lineEnd).replace(/\n(?!$)/g, '\n  ')}${lines}`];
   }
 
-  #removing(collection: YAMLMap | YAMLSeq, item: unknown): Splice {
+  #spliceToRemove(collection: YAMLMap | YAMLSeq, item: unknown): Splice {
     const [from, to] = [startOf(item), endOf(item)];
     if (!collection.flow) {
       const first = isSeq(collection) ? this.#text.lastIndexOf('-', from - 1) : from;
@@ -158,13 +158,13 @@ export class YamlEditor {
     return this.#text.lastIndexOf('\n', offset) + 1;
   }
 
-  /** Just past the line on which something that ends at `offset` stands. */
+  /** The offset after the line that contains the character before `offset`. */
   #lineEnd(offset: number): number {
     return this.#text.indexOf('\n', offset - 1) + 1 || this.#text.length;
   }
 }
 
-/** Through JSON, so that aliases become copies and a change to one of them shows. */
+/** Copies through JSON, so that aliases share no objects and an unintended change to one is detected. */
 function dataOf(document: Document): object {
   return JSON.parse(JSON.stringify(toData(document) ?? {})) as object;
 }
@@ -189,7 +189,7 @@ function startOf(node: unknown): number {
   return isNode(node) ? (node.range?.[0] ?? 0) : 0;
 }
 
-/** Where the last thing written in a node ends. A block's own range takes in the comments that follow it. */
+/** Where the last thing written in a node ends. A block's own range includes the comments that follow it. */
 function endOf(node: unknown): number {
   if (isPair(node)) {
     const end = endOf(node.value);

@@ -21,13 +21,13 @@ export class Disk {
   readonly #context: StoreContext;
   #queued: Writes = new Map();
   #writing: Writes = new Map();
-  /** The write of `#queued`, once one is planned. */
+  /** The write of `#queued`, once it is scheduled. */
   #next: Promise<void> | undefined;
   #last: Promise<void> = Promise.resolve();
   /** Why writes fail, until the database has been reopened. */
-  #fault: Error | undefined;
-  #repairTimer: NodeJS.Timeout | undefined;
-  #repairing: Promise<void> | undefined;
+  #failure: Error | undefined;
+  #reopenTimer: NodeJS.Timeout | undefined;
+  #reopening: Promise<void> | undefined;
   #closed = false;
   #sweptTo = '';
 
@@ -95,13 +95,13 @@ export class Disk {
   }
 
   assertWritable(): void {
-    if (this.#fault) throw storeUnavailable(this.#fault);
+    if (this.#failure) throw storeUnavailable(this.#failure);
   }
 
-  /** Deletes what has expired among the next keys. Returns its share of them, or nothing at the end of a pass. */
+  /** Deletes the expired keys among the next ones. Returns their fraction, or `undefined` at the end of a pass. */
   async sweep(): Promise<number | undefined> {
     const entries = await this.#db.iterator({ gt: this.#sweptTo, limit: SWEEP_STEP, fillCache: false }).all();
-    // The iterator saw the past, and a key may have been written since.
+    // The iterator reads a snapshot, so check that the key has not been written since.
     const expired = entries.filter(([key, stored]) => this.#hasExpired(stored) && this.get(key) === undefined);
     for (const [key] of expired) this.delete(key);
     if (expired.length > 0) await this.commit();
@@ -111,8 +111,8 @@ export class Disk {
 
   async close(): Promise<void> {
     this.#closed = true;
-    clearTimeout(this.#repairTimer);
-    await this.#repairing;
+    clearTimeout(this.#reopenTimer);
+    await this.#reopening;
     await this.#last;
     await this.#db.close();
   }
@@ -128,7 +128,7 @@ export class Disk {
   }
 
   #hasExpired(stored: string): boolean {
-    // A value kept for good starts with no number, and NaN is never in the past.
+    // A value with no expiry parses as NaN, for which the comparison is false.
     return Number.parseInt(stored, 10) <= this.#context.clock();
   }
 
@@ -141,8 +141,7 @@ export class Disk {
     const started = performance.now();
     let failed = false;
     try {
-      if (this.#fault) throw this.#fault;
-      // A chained batch goes straight into LevelDB's own; an array is copied and then read back field by field.
+      if (this.#failure) throw this.#failure;
       const batch = this.#db.batch();
       for (const [key, stored] of this.#writing) {
         if (stored === undefined) batch.del(key);
@@ -159,32 +158,32 @@ export class Disk {
     }
   }
 
-  /** A failed write leaves a torn record in LevelDB's log, and recovery would drop whatever was appended behind it. */
+  /** Stops all writes: a failed one leaves a partial record in LevelDB's log, and recovery drops all after it. */
   #fail(error: unknown): void {
-    if (this.#fault || this.#closed) return;
-    this.#fault = new Error(`cannot write to ${this.#db.location}: ${messageOf(error)}`, { cause: error });
-    this.#context.log.error({ problem: this.#fault.message }, 'the store takes no writes; sends are refused');
-    this.#planRepair();
+    if (this.#failure || this.#closed) return;
+    this.#failure = new Error(`cannot write to ${this.#db.location}: ${messageOf(error)}`, { cause: error });
+    this.#context.log.error({ problem: this.#failure.message }, 'the store takes no writes; sends are refused');
+    this.#scheduleReopen();
   }
 
-  #planRepair(): void {
+  #scheduleReopen(): void {
     if (this.#closed) return;
-    this.#repairTimer = setTimeout(() => {
-      this.#repairing = this.#reopen().catch(() => this.#planRepair());
+    this.#reopenTimer = setTimeout(() => {
+      this.#reopening = this.#reopen().catch(() => this.#scheduleReopen());
     }, SECOND).unref();
   }
 
   async #reopen(): Promise<void> {
-    // Opening turns the logs into tables. Without room for those it would fail, and take reads down too.
-    const trial = join(this.#db.location, 'room-check');
+    // Opening converts the logs to tables. Check for disk space first, because a failed open would also stop reads.
+    const testFile = join(this.#db.location, 'room-check');
     try {
-      await writeFile(trial, Buffer.alloc(2 * WRITE_BUFFER));
+      await writeFile(testFile, Buffer.alloc(2 * WRITE_BUFFER));
     } finally {
-      await rm(trial, { force: true });
+      await rm(testFile, { force: true });
     }
     await this.#db.close();
     await this.#db.open();
-    this.#fault = undefined;
+    this.#failure = undefined;
     this.#context.log.info({}, 'the store takes writes again');
   }
 }

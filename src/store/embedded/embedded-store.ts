@@ -2,7 +2,15 @@ import { join } from 'node:path';
 import { type Clock, MINUTE, SECOND } from '../../core/clock.ts';
 import { MemoryMeters } from '../memory-meters.ts';
 import type { Meter, MeterReading } from '../meters.ts';
-import { checkFormat, FORMAT, type Store, type StoreContext, type StoreWrite, type UsageRows } from '../store.ts';
+import {
+  checkFormat,
+  FORMAT,
+  isRecordWrite,
+  type Store,
+  type StoreContext,
+  type StoreWrite,
+  type UsageRows,
+} from '../store.ts';
 import { Disk } from './disk.ts';
 
 const RECORD = 'r:';
@@ -12,7 +20,7 @@ const USAGE = 'u:';
 /** The store of a single gateway: records in LevelDB, and meters in memory, saved every second. */
 export class EmbeddedStore implements Store {
   readonly #disk: Disk;
-  readonly #book: MemoryMeters;
+  readonly #meters: MemoryMeters;
   readonly #clock: Clock;
   readonly #saveTimer: NodeJS.Timeout;
   #sweepTimer: NodeJS.Timeout | undefined;
@@ -21,7 +29,7 @@ export class EmbeddedStore implements Store {
   private constructor(disk: Disk, clock: Clock) {
     this.#disk = disk;
     this.#clock = clock;
-    this.#book = new MemoryMeters(clock, (key) => disk.get(METER + key));
+    this.#meters = new MemoryMeters(clock, (key) => disk.get(METER + key));
     this.#saveTimer = setInterval(() => void this.#saveMeters(), SECOND).unref();
     this.#sweepIn(SECOND);
   }
@@ -45,10 +53,10 @@ export class EmbeddedStore implements Store {
   }
 
   async claim(key: string, value: string, ttlMs?: number): Promise<string> {
-    const standing = this.#disk.get(RECORD + key);
-    if (standing === undefined) this.#put(key, value, ttlMs);
+    const existing = this.#disk.get(RECORD + key);
+    if (existing === undefined) this.#put(key, value, ttlMs);
     if (this.#disk.isPending(RECORD + key)) await this.#disk.commit();
-    return standing ?? value;
+    return existing ?? value;
   }
 
   async swap(key: string, expected: string | undefined, value: string, ttlMs: number): Promise<string | undefined> {
@@ -60,35 +68,32 @@ export class EmbeddedStore implements Store {
   }
 
   async apply(changes: readonly StoreWrite[]): Promise<void> {
-    let hasRecords = false;
     for (const change of changes) {
       if (change.kind === 'put') {
-        const stands = change.ifAbsent && this.#disk.get(RECORD + change.key) !== undefined;
-        if (!stands) this.#put(change.key, change.value, change.ttlMs);
-        hasRecords = true;
+        const skip = change.ifAbsent && this.#disk.get(RECORD + change.key) !== undefined;
+        if (!skip) this.#put(change.key, change.value, change.ttlMs);
       } else if (change.kind === 'delete') {
         this.#disk.delete(RECORD + change.key);
-        hasRecords = true;
       } else {
         try {
-          this.#book.change(change);
+          this.#meters.change(change);
         } catch {
           // The meter was not in memory, and the disk is being reopened after a fault that is already in the log.
         }
       }
     }
-    if (hasRecords) await this.#disk.commit();
+    if (changes.some(isRecordWrite)) await this.#disk.commit();
   }
 
-  admit(meters: readonly Meter[], holder: string): MeterReading[] {
-    return this.#book.admit(meters, holder);
+  async admit(meters: readonly Meter[], holder: string): Promise<MeterReading[]> {
+    return this.#meters.admit(meters, holder);
   }
 
   async read(meters: readonly Meter[]): Promise<MeterReading[]> {
-    return this.#book.read(meters);
+    return this.#meters.read(meters);
   }
 
-  /** A batch that failed left nothing behind, so its id is not needed. */
+  /** A failed batch writes nothing, so a resend cannot count twice and the id is not needed. */
   async addUsage(month: string, _batchId: string, rows: UsageRows): Promise<void> {
     this.#disk.assertWritable();
     const sums = [...rows].map(([row, amounts]) => {
@@ -127,17 +132,17 @@ export class EmbeddedStore implements Store {
   }
 
   async #saveMeters(): Promise<void> {
-    const meters = this.#book.takeUnsaved();
+    const meters = this.#meters.takeUnsaved();
     for (const { key, text, until } of meters) this.#disk.put(METER + key, text, until);
     try {
       if (meters.length > 0) await this.#disk.commit();
-      this.#book.trim();
+      this.#meters.trim();
     } catch {
-      this.#book.restoreUnsaved(meters);
+      this.#meters.restoreUnsaved(meters);
     }
   }
 
-  /** The sweep hurries only while it finds much to delete, so it keeps up with any rate of writes. */
+  /** Sweeps more often while many keys have expired, so that it keeps up with any rate of writes. */
   #sweepIn(delay: number): void {
     if (this.#closed) return;
     this.#sweepTimer = setTimeout(() => {

@@ -4,15 +4,16 @@ import type { RedisClient } from './connect.ts';
 import { SCRIPT } from './script.ts';
 
 export type ScriptArgument = string | number;
+export type ScriptOperation = 'get' | 'claim' | 'swap' | 'apply' | 'admit' | 'read' | 'addUsage' | 'usage';
 
 /** One operation of the script. On a cluster, all its keys are in one slot. */
 export interface ScriptCall {
-  readonly operation: 'get' | 'claim' | 'swap' | 'apply' | 'admit' | 'read' | 'addUsage' | 'usage';
+  readonly operation: ScriptOperation;
   readonly keys: string[];
   readonly args: ScriptArgument[];
 }
 
-interface Waiting {
+interface PendingCall {
   readonly request: ScriptCall;
   readonly resolve: (result: unknown) => void;
   readonly reject: (error: unknown) => void;
@@ -20,60 +21,60 @@ interface Waiting {
 
 type Reply = [now: number, ...results: [ok: 0 | 1, result: unknown][]];
 
-interface Scripted {
+interface ScriptClient {
   readonly status: string;
   runBatch(keyCount: number, keys: string[], args: ScriptArgument[]): Promise<Reply>;
 }
 
-/** Keeps one script from holding up the server's other clients. */
+/** Limits how long one script blocks the server's other clients. */
 const MAX_BATCH = 256;
 
 /**
- * Sends all requests of one turn of the event loop as one command for each lane. A command costs the client far more
- * than its arguments do, so under load this is most of what makes Redis cheap.
+ * Sends all requests of one turn of the event loop as one command for each hash tag. A command costs the client much
+ * more CPU time than its arguments do.
  */
 export class Batcher {
-  readonly #client: Scripted;
+  readonly #client: ScriptClient;
   readonly #timeoutMs: number;
   readonly #context: StoreContext;
   readonly #onFailure: (error: unknown) => void;
-  readonly #lanes = new Map<string, Waiting[]>();
-  /** For each lane, its server's clock less our monotonic one. It errs ahead, so nothing is wrongly thought late. */
+  readonly #queues = new Map<string, PendingCall[]>();
+  /** By tag: the server's clock minus our monotonic clock. An overestimate, so no command is wrongly seen as late. */
   readonly #offsets = new Map<string, number>();
 
   constructor(client: RedisClient, timeoutMs: number, context: StoreContext, onFailure: (error: unknown) => void) {
     client.defineCommand('runBatch', { lua: SCRIPT });
-    this.#client = client as RedisClient & Scripted;
+    this.#client = client as RedisClient & ScriptClient;
     this.#timeoutMs = timeoutMs;
     this.#context = context;
     this.#onFailure = onFailure;
   }
 
-  /** The time at the server of this lane. */
-  now(lane: string): number {
-    const offset = this.#offsets.get(lane);
+  /** The time at the server of this tag. */
+  now(tag: string): number {
+    const offset = this.#offsets.get(tag);
     return offset === undefined ? this.#context.clock() : performance.now() + offset;
   }
 
-  run<Result>(lane: string, request: ScriptCall): Promise<Result> {
+  run<Result>(tag: string, request: ScriptCall): Promise<Result> {
     return new Promise<unknown>((resolve, reject) => {
-      if (this.#lanes.size === 0) setImmediate(() => this.#flush());
-      const waiting = this.#lanes.get(lane);
+      if (this.#queues.size === 0) setImmediate(() => this.#flush());
+      const waiting = this.#queues.get(tag);
       if (waiting) waiting.push({ request, resolve, reject });
-      else this.#lanes.set(lane, [{ request, resolve, reject }]);
+      else this.#queues.set(tag, [{ request, resolve, reject }]);
     }) as Promise<Result>;
   }
 
   #flush(): void {
-    for (const [lane, waiting] of this.#lanes) {
-      for (let at = 0; at < waiting.length; at += MAX_BATCH) void this.#send(lane, waiting.slice(at, at + MAX_BATCH));
+    for (const [tag, waiting] of this.#queues) {
+      for (let at = 0; at < waiting.length; at += MAX_BATCH) void this.#send(tag, waiting.slice(at, at + MAX_BATCH));
     }
-    this.#lanes.clear();
+    this.#queues.clear();
   }
 
-  async #send(lane: string, batch: readonly Waiting[]): Promise<void> {
+  async #send(tag: string, batch: readonly PendingCall[]): Promise<void> {
     const keys: string[] = [];
-    const args: ScriptArgument[] = [Math.ceil(this.now(lane) + this.#timeoutMs)];
+    const args: ScriptArgument[] = [Math.ceil(this.now(tag) + this.#timeoutMs)];
     for (const { request } of batch) {
       keys.push(...request.keys);
       args.push(request.operation, request.keys.length, request.args.length, ...request.args);
@@ -81,15 +82,15 @@ export class Batcher {
     const sent = performance.now();
     let failure: unknown;
     try {
-      const [now, ...results] = await this.#inTime(this.#client.runBatch(keys.length, keys, args));
-      this.#offsets.set(lane, now - sent);
+      const [now, ...results] = await this.#withTimeout(this.#client.runBatch(keys.length, keys, args));
+      this.#offsets.set(tag, now - sent);
       results.forEach(([ok, result], at) => {
         if (ok) return batch[at]?.resolve(result);
         failure = new Error(`Redis answered: ${String(result)}`);
         batch[at]?.reject(storeUnavailable(failure));
       });
     } catch (error) {
-      // The client's own words for a closed connection speak of its options.
+      // The client's message for a closed connection is about its options, which would confuse an operator.
       failure = this.#client.status === 'ready' ? error : new Error('not connected to Redis', { cause: error });
       const refusal = storeUnavailable(failure);
       for (const { reject } of batch) reject(refusal);
@@ -101,7 +102,7 @@ export class Batcher {
     if (failure !== undefined) this.#onFailure(failure);
   }
 
-  #inTime(reply: Promise<Reply>): Promise<Reply> {
+  #withTimeout(reply: Promise<Reply>): Promise<Reply> {
     return new Promise((resolve, reject) => {
       const giveUp = (): void => reject(new Error(`Redis did not answer within ${this.#timeoutMs}ms`));
       // Timers run before sockets are read. If this process was the slow one, the reply is already waiting.

@@ -18,7 +18,7 @@ export function describeRedis({ url, cluster, sentinels = [] }: RedisConfig): st
   return `Redis at ${url ? new URL(url).host : (cluster ?? sentinels).map(formatAddress).join(', ')}`;
 }
 
-/** A client that is ready, and from then on reconnects by itself. It never queues or resends a command. */
+/** Resolves with a ready client, which reconnects by itself. It never queues or resends a command. */
 export async function connect(config: Config, redis: RedisConfig): Promise<RedisClient> {
   const client = createClient(config, redis);
   let lastError: unknown = new Error('it did not answer');
@@ -29,7 +29,7 @@ export async function connect(config: Config, redis: RedisConfig): Promise<Redis
   const ready = await new Promise<boolean>((resolve) => {
     timer = setTimeout(resolve, START_TIMEOUT, false);
     client.once('ready', () => resolve(true));
-    // A server that is still starting is worth waiting for. A wrong password or certificate is not.
+    // Keep waiting for a server that is starting, but fail at once on a wrong password or certificate.
     client.on('error', () => /WRONGPASS|NOAUTH|certificate/i.test(messageOf(lastError)) && resolve(false));
   });
   clearTimeout(timer);
@@ -38,7 +38,7 @@ export async function connect(config: Config, redis: RedisConfig): Promise<Redis
   throw new Error(`cannot connect to ${describeRedis(redis)}: ${messageOf(lastError)}`);
 }
 
-/** Refuses a server that may evict keys, since that would refill quotas and orphan tasks without a sign. */
+/** Refuses a server that may evict keys, because that would silently reset quotas and lose task owners. */
 export async function checkServers(client: RedisClient, where: string, log: Log): Promise<void> {
   const servers = client instanceof Cluster ? client.nodes('master') : [client];
   const reports = await Promise.all(
@@ -62,15 +62,15 @@ export async function checkServers(client: RedisClient, where: string, log: Log)
 
 function createClient(config: Config, redis: RedisConfig): RedisClient {
   const tls = redisTls(config);
-  const patience = Math.max(2 * SECOND, 4 * config.timeouts.store);
+  const socketTimeout = Math.max(2 * SECOND, 4 * config.timeouts.store);
   const server = {
     username: redis.username,
     password: redis.password,
     tls,
     protocol: 2,
-    connectTimeout: patience,
+    connectTimeout: socketTimeout,
     // Drops a silent connection, and with it the commands that would pile up there.
-    socketTimeout: patience,
+    socketTimeout,
     maxRetriesPerRequest: 0,
     // A command whose reply was lost may have run, and would charge twice.
     autoResendUnfulfilledCommands: false,
@@ -84,7 +84,7 @@ function createClient(config: Config, redis: RedisConfig): RedisClient {
       retryDelayOnFailover: 0,
       retryDelayOnClusterDown: 0,
       slotsRefreshInterval: SECOND,
-      // Certificates name hosts, not the addresses that ioredis would put in their place.
+      // Keep host names, which ioredis would replace with addresses, so that certificates can be verified.
       dnsLookup: (host, found) => found(null, host),
     });
   }
@@ -99,7 +99,7 @@ function createClient(config: Config, redis: RedisConfig): RedisClient {
     sentinelTLS: tls,
     enableTLSForSentinelMode: tls !== undefined,
     sentinelRetryStrategy: retryDelay,
-    sentinelCommandTimeout: patience,
+    sentinelCommandTimeout: socketTimeout,
     failoverDetector: true,
   });
 }

@@ -1,44 +1,43 @@
-/** A hash tag, and the name of the batch in which its keys travel. */
-const METERS = '{q}';
-const SHARDS = Array.from({ length: 16 }, (_, shard) => `{r${shard}}`);
+/** A Redis Cluster hash tag. Keys with the same tag are in the same slot, and can be sent in one batch. */
+export const METER_TAG = '{q}';
+const RECORD_TAGS = Array.from({ length: 16 }, (_, shard) => `{r${shard}}`);
 
 /**
  * Names keys. One call's limits span callers, orgs and agents, so all meters share a slot. On a cluster, records
- * spread over a few slots: enough to use its nodes, and few enough that requests still travel in batches.
+ * spread over a few slots: enough to use its nodes, and few enough that requests are still batched.
  */
 export class KeyLayout {
-  readonly meterLane = METERS;
-  readonly lanes: readonly string[];
+  readonly tags: readonly string[];
   readonly #prefix: string;
   readonly #sharded: boolean;
 
   constructor(prefix: string, sharded: boolean) {
     this.#prefix = prefix;
     this.#sharded = sharded;
-    this.lanes = sharded ? [METERS, ...SHARDS] : [METERS];
+    this.tags = sharded ? [METER_TAG, ...RECORD_TAGS] : [METER_TAG];
   }
 
-  laneOf(recordKey: string): string {
-    if (!this.#sharded) return METERS;
+  tagOf(recordKey: string): string {
+    if (!this.#sharded) return METER_TAG;
     // FNV-1a. It is part of the storage format.
     let hash = 0x811c9dc5;
     for (let at = 0; at < recordKey.length; at++) hash = Math.imul(hash ^ recordKey.charCodeAt(at), 0x01000193);
-    return SHARDS[hash >>> 28] ?? METERS;
+    return RECORD_TAGS[hash >>> 28] ?? METER_TAG;
   }
 
-  record(lane: string, key: string): string {
-    return this.key(lane, `r:${key}`);
+  record(tag: string, key: string): string {
+    return this.key(tag, `r:${key}`);
   }
 
   meter(key: string): string {
-    return this.key(METERS, `m:${key}`);
+    return this.key(METER_TAG, `m:${key}`);
   }
 
   usage(month: string): string {
-    return this.key(METERS, `u:${month}`);
+    return this.key(METER_TAG, `u:${month}`);
   }
 
-  key(lane: string, name: string): string {
-    return this.#prefix + lane + name;
+  key(tag: string, name: string): string {
+    return this.#prefix + tag + name;
   }
 }

@@ -9,21 +9,22 @@ import type { Meter, MeterReading } from '../meters.ts';
 import {
   checkFormat,
   FORMAT,
+  isRecordWrite,
   type Store,
   type StoreContext,
   type StoreWrite,
   storeUnavailable,
   type UsageRows,
 } from '../store.ts';
-import { Batcher, type ScriptCall } from './batcher.ts';
+import { Batcher, type ScriptArgument, type ScriptCall, type ScriptOperation } from './batcher.ts';
 import { checkServers, connect, describeRedis, type RedisClient } from './connect.ts';
-import { KeyLayout } from './layout.ts';
+import { KeyLayout, METER_TAG } from './layout.ts';
 
 type RawReading = [fits: 0 | 1, used: string, resetMs: number, holders?: string[]];
 
 const PROBE_INTERVAL = 100;
 /** How long the id of a batch of usage is remembered, and so the longest outage after which a resend is safe. */
-const BATCH_MEMORY = DAY / 4;
+const BATCH_ID_TTL = DAY / 4;
 
 /** The store that replicas share: one server, a master behind sentinels, or a cluster. */
 export class RedisStore implements Store {
@@ -35,7 +36,7 @@ export class RedisStore implements Store {
   readonly #local: MemoryMeters | undefined;
   readonly #trimTimer: NodeJS.Timeout | undefined;
   /** Why writes fail, until a probe succeeds. */
-  #fault: unknown;
+  #failure: unknown;
   #probeTimer: NodeJS.Timeout | undefined;
   #serving = false;
 
@@ -46,11 +47,10 @@ export class RedisStore implements Store {
     this.#batcher = new Batcher(client, config.timeouts.store, context, (error) => this.#fail(error));
     client.on('close', () => this.#fail(new Error('the connection to Redis was closed')));
     if (config.onStoreFailure === 'local') {
-      const local = new MemoryMeters(context.clock, () => undefined);
-      this.#local = local;
+      this.#local = new MemoryMeters(context.clock, () => undefined);
       this.#trimTimer = setInterval(() => {
-        local.takeUnsaved();
-        local.trim();
+        this.#local?.takeUnsaved();
+        this.#local?.trim();
       }, 10 * SECOND).unref();
     }
   }
@@ -61,8 +61,12 @@ export class RedisStore implements Store {
     const store = new RedisStore(client, config, redis, context);
     try {
       await checkServers(client, where, context.log);
-      const { meterLane } = store.#layout;
-      checkFormat(await store.#claim(meterLane, store.#layout.key(meterLane, 'format'), FORMAT), where);
+      const claim: ScriptCall = {
+        operation: 'claim',
+        keys: [store.#layout.key(METER_TAG, 'format')],
+        args: [FORMAT, ''],
+      };
+      checkFormat(await store.#batcher.run<string>(METER_TAG, claim), where);
     } catch (error) {
       await store.close();
       throw error instanceof Refusal ? new Error(`cannot use ${where}: ${error.options.detail}`) : error;
@@ -71,71 +75,56 @@ export class RedisStore implements Store {
     return store;
   }
 
-  async get(keys: readonly string[]): Promise<(string | undefined)[]> {
-    return Promise.all(
-      keys.map(async (key) => {
-        const lane = this.#layout.laneOf(key);
-        const request: ScriptCall = { operation: 'get', keys: [this.#layout.record(lane, key)], args: [] };
-        return (await this.#batcher.run<string | null>(lane, request)) ?? undefined;
-      }),
-    );
+  get(keys: readonly string[]): Promise<(string | undefined)[]> {
+    return Promise.all(keys.map((key) => this.#runOnRecord('get', key)));
   }
 
-  claim(key: string, value: string, ttlMs?: number): Promise<string> {
-    const lane = this.#layout.laneOf(key);
-    return this.#claim(lane, this.#layout.record(lane, key), value, ttlMs);
+  async claim(key: string, value: string, ttlMs?: number): Promise<string> {
+    return (await this.#runOnRecord('claim', key, value, expiry(ttlMs))) ?? value;
   }
 
-  async swap(key: string, expected: string | undefined, value: string, ttlMs: number): Promise<string | undefined> {
-    const lane = this.#layout.laneOf(key);
-    const args = [value, expiry(ttlMs), expected === undefined ? 0 : 1, expected ?? ''];
-    const request: ScriptCall = { operation: 'swap', keys: [this.#layout.record(lane, key)], args };
-    return (await this.#batcher.run<string | null>(lane, request)) ?? undefined;
+  swap(key: string, expected: string | undefined, value: string, ttlMs: number): Promise<string | undefined> {
+    return this.#runOnRecord('swap', key, value, expiry(ttlMs), expected === undefined ? 0 : 1, expected ?? '');
   }
 
   async apply(changes: readonly StoreWrite[]): Promise<void> {
     const requests = new Map<string, ScriptCall>();
-    let hasRecords = false;
     for (const change of changes) {
-      const isRecord = change.kind === 'put' || change.kind === 'delete';
-      if (isRecord) hasRecords = true;
-      else this.#local?.change(change);
-      const lane = isRecord ? this.#layout.laneOf(change.key) : this.#layout.meterLane;
-      const request = requests.get(lane) ?? { operation: 'apply', keys: [], args: [] };
-      requests.set(lane, request);
-      this.#encodeChange(request, lane, change);
+      const isRecord = isRecordWrite(change);
+      if (!isRecord) this.#local?.change(change);
+      const tag = isRecord ? this.#layout.tagOf(change.key) : METER_TAG;
+      const request = requests.get(tag) ?? { operation: 'apply', keys: [], args: [] };
+      requests.set(tag, request);
+      this.#encodeChange(request, tag, change);
     }
     try {
-      await Promise.all([...requests].map(([lane, request]) => this.#batcher.run(lane, request)));
+      await Promise.all([...requests].map(([tag, request]) => this.#batcher.run(tag, request)));
     } catch (error) {
-      if (hasRecords) throw error;
+      if (changes.some(isRecordWrite)) throw error;
     }
   }
 
-  admit(meters: readonly Meter[], holder: string): MeterReading[] | Promise<MeterReading[]> {
-    const local = this.#local;
-    if (local && this.#fault) return local.admit(meters, holder);
-    const shared = this.#weigh({ operation: 'admit', keys: [], args: [holder] }, meters);
-    if (!local) return shared;
-    return shared.then(
-      (readings) => {
-        local.follow(meters, readings);
-        return readings;
-      },
-      () => local.admit(meters, holder),
-    );
+  async admit(meters: readonly Meter[], holder: string): Promise<MeterReading[]> {
+    if (this.#local && this.#failure) return this.#local.admit(meters, holder);
+    try {
+      const readings = await this.#runOnMeters('admit', meters, holder);
+      this.#local?.syncFrom(meters, readings);
+      return readings;
+    } catch (error) {
+      if (!this.#local) throw error;
+      return this.#local.admit(meters, holder);
+    }
   }
 
   read(meters: readonly Meter[]): Promise<MeterReading[]> {
-    return this.#weigh({ operation: 'read', keys: [], args: [] }, meters);
+    return this.#runOnMeters('read', meters);
   }
 
   async addUsage(month: string, batchId: string, rows: UsageRows): Promise<void> {
-    const { meterLane } = this.#layout;
-    await this.#batcher.run(meterLane, {
+    await this.#batcher.run(METER_TAG, {
       operation: 'addUsage',
-      keys: [this.#layout.usage(month), this.#layout.key(meterLane, `b:${batchId}`)],
-      args: [BATCH_MEMORY, rows.size, ...[...rows].flatMap(([row, amounts]) => [row, amounts.join(' ')])],
+      keys: [this.#layout.usage(month), this.#layout.key(METER_TAG, `b:${batchId}`)],
+      args: [BATCH_ID_TTL, rows.size, ...[...rows].flatMap(([row, amounts]) => [row, amounts.join(' ')])],
     });
   }
 
@@ -144,7 +133,7 @@ export class RedisStore implements Store {
     let cursor = '0';
     do {
       const request: ScriptCall = { operation: 'usage', keys: [this.#layout.usage(month)], args: [cursor] };
-      const [next, pairs] = await this.#batcher.run<[string, string[]]>(this.#layout.meterLane, request);
+      const [next, pairs] = await this.#batcher.run<[string, string[]]>(METER_TAG, request);
       for (let at = 0; at < pairs.length; at += 2) {
         const [row = '', text = ''] = pairs.slice(at, at + 2);
         rows.set(row, text.split(' ').map(Number));
@@ -155,40 +144,37 @@ export class RedisStore implements Store {
   }
 
   assertWritable(): void {
-    if (this.#fault && !this.#local) throw storeUnavailable(this.#fault);
+    if (this.#failure && !this.#local) throw storeUnavailable(this.#failure);
   }
 
-  /** PING would not do: a full or demoted server still answers it. */
+  /** Writes a key, because a full or demoted server still answers PING. */
   async probe(): Promise<void> {
-    await Promise.all(
-      this.#layout.lanes.map((lane) =>
-        this.#batcher.run(lane, {
-          operation: 'apply',
-          keys: [this.#layout.key(lane, 'probe')],
-          args: ['put', '', MINUTE],
-        }),
-      ),
-    );
-    if (this.#fault) this.#log.info({}, 'Redis takes writes again');
-    this.#fault = undefined;
+    const write = (tag: string): Promise<unknown> =>
+      this.#batcher.run(tag, { operation: 'apply', keys: [this.#layout.key(tag, 'probe')], args: ['put', '', MINUTE] });
+    await Promise.all(this.#layout.tags.map(write));
+    if (this.#failure) this.#log.info({}, 'Redis takes writes again');
+    this.#failure = undefined;
   }
 
   async close(): Promise<void> {
-    // Requests are answered in order, so those still on their way get to finish.
-    if (this.#serving && !this.#fault) await this.probe().catch(() => {});
+    // Requests are answered in order, so this waits for those in flight.
+    if (this.#serving && !this.#failure) await this.probe().catch(() => {});
     this.#serving = false;
     clearTimeout(this.#probeTimer);
     clearInterval(this.#trimTimer);
     this.#client.disconnect();
   }
 
-  #claim(lane: string, key: string, value: string, ttlMs?: number): Promise<string> {
-    return this.#batcher.run(lane, { operation: 'claim', keys: [key], args: [value, expiry(ttlMs)] });
+  async #runOnRecord(operation: ScriptOperation, key: string, ...args: ScriptArgument[]): Promise<string | undefined> {
+    const tag = this.#layout.tagOf(key);
+    const keys = [this.#layout.record(tag, key)];
+    return (await this.#batcher.run<string | null>(tag, { operation, keys, args })) ?? undefined;
   }
 
-  async #weigh(request: ScriptCall, meters: readonly Meter[]): Promise<MeterReading[]> {
+  async #runOnMeters(operation: ScriptOperation, meters: readonly Meter[], ...args: string[]): Promise<MeterReading[]> {
+    const request: ScriptCall = { operation, keys: [], args };
     for (const meter of meters) this.#encodeMeter(request, meter);
-    const readings = await this.#batcher.run<RawReading[]>(this.#layout.meterLane, request);
+    const readings = await this.#batcher.run<RawReading[]>(METER_TAG, request);
     return readings.map(([fits, used, resetMs, holders]) => ({
       fits: fits === 1,
       used: Number(used),
@@ -201,14 +187,14 @@ export class RedisStore implements Store {
     keys.push(this.#layout.meter(meter.key));
     args.push(meter.kind, meter.limit, meter.shadow ? 1 : 0, meter.kind === 'leases' ? 1 : meter.cost);
     if (meter.kind === 'window') {
-      const { start, end, nextEnd } = meter.calendar.windowAt(this.#batcher.now(this.#layout.meterLane));
+      const { start, end, nextEnd } = meter.calendar.windowAt(this.#batcher.now(METER_TAG));
       args.push(start, end, nextEnd);
     } else {
       args.push(meter.kind === 'rate' ? meter.periodMs : meter.ttlMs);
     }
   }
 
-  #encodeChange(request: ScriptCall, lane: string, change: StoreWrite): void {
+  #encodeChange(request: ScriptCall, tag: string, change: StoreWrite): void {
     const { keys, args } = request;
     args.push(change.kind === 'put' && change.ifAbsent ? 'putIfAbsent' : change.kind);
     if (change.kind === 'charge') {
@@ -219,18 +205,18 @@ export class RedisStore implements Store {
       args.push(change.holder);
       if (change.kind === 'hold') args.push(change.ttlMs);
     } else {
-      keys.push(this.#layout.record(lane, change.key));
+      keys.push(this.#layout.record(tag, change.key));
       if (change.kind === 'put') args.push(change.value, expiry(change.ttlMs));
     }
   }
 
   #fail(error: unknown): void {
     if (!this.#serving) return;
-    if (!this.#fault) this.#log.error({ problem: messageOf(error) }, 'Redis takes no writes');
-    this.#fault = error;
+    if (!this.#failure) this.#log.error({ problem: messageOf(error) }, 'Redis takes no writes');
+    this.#failure = error;
     // This server is no longer the master. A new connection finds the one that is.
     if (messageOf(error).includes('READONLY') && !(this.#client instanceof Cluster)) this.#client.disconnect(true);
-    // A probe that fails comes back here.
+    // A failed probe calls this method again, which schedules the next one.
     this.#probeTimer ??= setTimeout(() => {
       this.#probeTimer = undefined;
       this.probe().catch(() => {});

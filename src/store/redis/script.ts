@@ -1,7 +1,7 @@
-import { HOLDERS_SHOWN, SLACK } from '../meters.ts';
+import { HOLDERS_SHOWN, ROUNDING_TOLERANCE } from '../meters.ts';
 
 /**
- * Runs a batch of requests, each atomically and on Redis's clock. Meters follow the rules of meter-book.ts.
+ * Runs a batch of requests, each atomically and on Redis's clock. Meters follow the rules of memory-meters.ts.
  *
  * ARGV[1] is the time at which the sender stops waiting. Then, for each request: its operation, how many keys it has,
  * how many arguments, and those arguments. The reply is the time, then `{1, result}` or `{0, error}` for each request.
@@ -58,7 +58,7 @@ local function meter()
   else
     loadCount(m)
   end
-  m.fits = m.used + 1 <= m.limit + ${SLACK}
+  m.fits = m.used + 1 <= m.limit + ${ROUNDING_TOLERANCE}
   return m
 end
 
@@ -72,7 +72,7 @@ local function take(m, holder)
   end
 end
 
-local function weigh(count, holder)
+local function checkMeters(count, holder)
   local meters, admitted = {}, holder ~= nil
   for i = 1, count do
     meters[i] = meter()
@@ -89,8 +89,8 @@ local function weigh(count, holder)
   return readings
 end
 
--- A frozen server runs what it was sent once it wakes, long after the sender has taken it as not done.
-local function inTime()
+-- A paused server runs queued commands when it resumes, after the sender has already treated them as failed.
+local function checkDeadline()
   if now > tonumber(ARGV[1]) then error('the command arrived too late', 0) end
 end
 
@@ -116,23 +116,23 @@ function operations.apply(count)
 end
 
 function operations.admit(count)
-  inTime()
-  return weigh(count, text())
+  checkDeadline()
+  return checkMeters(count, text())
 end
 
-function operations.read(count) return weigh(count, nil) end
+function operations.read(count) return checkMeters(count, nil) end
 
 function operations.get() return redis.call('GET', key()) end
 
 function operations.claim()
   local name, value = key(), text()
-  local standing = redis.call('GET', name)
-  if not standing then put(name, value, text()) end
-  return standing or value
+  local existing = redis.call('GET', name)
+  if not existing then put(name, value, text()) end
+  return existing or value
 end
 
 function operations.swap()
-  inTime()
+  checkDeadline()
   local name, value = key(), text()
   local ttl = text()
   local expected = text() == '1' and text()
@@ -142,14 +142,14 @@ function operations.swap()
 end
 
 function operations.addUsage()
-  local ledger, batch = key(), key()
+  local usage, batch = key(), key()
   local ttl = text()
   if not redis.call('SET', batch, '', 'NX', 'PX', ttl) then return 1 end
   for _ = 1, number() do
     local row, sums = text(), {}
-    local before = string.gmatch(redis.call('HGET', ledger, row) or '', '%S+')
+    local before = string.gmatch(redis.call('HGET', usage, row) or '', '%S+')
     for amount in string.gmatch(text(), '%S+') do sums[#sums + 1] = whole(amount + (before() or 0)) end
-    redis.call('HSET', ledger, row, table.concat(sums, ' '))
+    redis.call('HSET', usage, row, table.concat(sums, ' '))
   end
   return 1
 end

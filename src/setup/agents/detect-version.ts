@@ -7,20 +7,20 @@ import { withUpstream } from './read-card.ts';
 
 const MAX_BYTES = 65_536;
 
-/** No such task, no push notifications, unsupported operation, internal error: the method itself was understood. */
-const UNDERSTOOD = new Set<unknown>([-32001, -32003, -32004, -32603]);
+/** Errors that show that the method exists: no such task, no push notifications, unsupported, internal error. */
+const METHOD_EXISTS = new Set<unknown>([-32001, -32003, -32004, -32603]);
 
 /**
  * Cards of A2A 0.1 and early 0.2 look alike, yet a message is sent differently to each. For such a card, this asks the
  * agent about a task that does not exist, by a method that only 0.1 has.
  */
-export async function withTrueVersion(config: Config, agent: string, card: Card): Promise<Card> {
+export async function withDetectedVersion(config: Config, agent: string, card: Card): Promise<Card> {
   const [endpoint] = card.endpoints;
   if (!endpoint || 'protocolVersion' in card.source || 'supportedInterfaces' in card.source) return card;
   const code = await withUpstream(config, agent, (upstream) => errorCode(upstream, endpoint.path)).catch(
     () => undefined,
   );
-  return UNDERSTOOD.has(code) ? { ...card, endpoints: [{ ...endpoint, version: '0.1' }] } : card;
+  return METHOD_EXISTS.has(code) ? { ...card, endpoints: [{ ...endpoint, version: '0.1' }] } : card;
 }
 
 async function errorCode(upstream: Upstream, path: string): Promise<unknown> {
