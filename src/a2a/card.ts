@@ -4,7 +4,7 @@ import type { Dialect } from './operations.ts';
 /** Where an API key goes when a card names no place for it. */
 export const DEFAULT_KEY_HEADER = 'X-API-Key';
 
-/** A way to present a credential, whichever of the many card shapes declared it. */
+/** A way to send a credential, in one form for all card versions. */
 export type SecurityScheme =
   | { readonly kind: 'apiKey'; readonly in: 'header' | 'query' | 'cookie'; readonly name: string }
   /** HTTP bearer: met by a token, or by an API key sent as one. */
@@ -32,7 +32,7 @@ export interface Skill {
   readonly id: string;
   readonly name: string;
   readonly tags: readonly string[];
-  /** Needed on top of the card's. */
+  /** Needed in addition to the card's. */
   readonly requirements: SecurityRequirements;
 }
 

@@ -3,7 +3,14 @@ import { SECOND } from '../core/clock.ts';
 import { isObject, type JsonObject } from '../core/json.ts';
 import { badCredential, CredentialExpired } from './credential.ts';
 
-/** What an issuer vouched for. Whether that lets anyone in is decided afresh under each config. */
+/** A bearer token as it was sent. */
+export interface RawToken {
+  /** The SHA-256 of its text. */
+  readonly id: string;
+  readonly text: string;
+}
+
+/** A token that its issuer has verified. It does not depend on the configured callers, so it can outlive a reload. */
 export interface AccessToken {
   /** The issuer's name in the config. */
   readonly issuer: string;
@@ -15,7 +22,7 @@ export interface AccessToken {
   readonly staleAt: number;
   /** The SHA-256, in hex, of the certificate that must come with it. */
   readonly boundTo: string | undefined;
-  /** For the built-in issuer: the `secretId` that got it, and the agents it is limited to. */
+  /** For the built-in issuer: the `secretId` that obtained it, and the agents it is limited to. */
   readonly secret?: string | undefined;
   readonly agents?: ReadonlySet<string> | undefined;
 }
@@ -26,7 +33,7 @@ export function readScopes(claim: unknown): Set<string> {
   return new Set(items.filter((item) => typeof item === 'string').filter(Boolean));
 }
 
-/** A token bound in a way that we cannot check, by DPoP for one, must not pass as a bearer token (RFC 9449 §7.2). */
+/** The certificate that a token is bound to. Any other binding, such as DPoP, is refused (RFC 9449 §7.2). */
 export function readBinding({ cnf }: JsonObject): string | undefined {
   if (cnf === undefined) return undefined;
   const thumbprint = isObject(cnf) && Object.keys(cnf).length === 1 ? cnf['x5t#S256'] : undefined;

@@ -1,27 +1,23 @@
-import {
-  DEFAULT_KEY_HEADER,
-  type SchemeRequirement,
-  type SecurityRequirements,
-  type SecurityScheme,
-} from '../a2a/card.ts';
+import { DEFAULT_KEY_HEADER, type SecurityRequirements } from '../a2a/card.ts';
+import { canBeMet, keyName } from '../a2a/security.ts';
 import type { Config } from '../config/config.ts';
 import { quote } from '../core/refusal.ts';
 import { certificateHeaders } from './proxies.ts';
 
 /** What one agent asks of a caller, and where its credentials are found. */
 export interface AuthRequirements {
-  /** Nothing for the gateway's own pages, which take any credential. */
+  /** `undefined` for the gateway's own endpoints, which accept any credential. */
   readonly agent: string | undefined;
   readonly requirements: SecurityRequirements;
   /** The `WWW-Authenticate` value, before any error is added. */
   readonly challenge: string;
   /** Headers that may hold an API key, in lower case. */
   readonly keyHeaders: readonly string[];
-  /** What must not reach the agent. Headers are in lower case. */
+  /** The places that may hold a credential, to be removed before forwarding. Headers are in lower case. */
   readonly credentialHeaders: ReadonlySet<string>;
   readonly credentialQuery: ReadonlySet<string>;
   readonly credentialCookies: ReadonlySet<string>;
-  /** For the operator: why nobody can get in. */
+  /** For the operator: why no caller can meet the requirements, if that is so. */
   readonly unmeetable: string | undefined;
 }
 
@@ -48,16 +44,11 @@ export function compileAuthRequirements(
   };
 }
 
-/** Header names ignore case; those of query parameters and cookies do not. */
-export function keyName(scheme: Extract<SecurityScheme, { kind: 'apiKey' }>): string {
-  return scheme.in === 'header' ? scheme.name.toLowerCase() : scheme.name;
-}
-
 function whyUnmeetable(agent: string | undefined, requirements: SecurityRequirements): string | undefined {
-  const fault = ({ name, scheme }: SchemeRequirement): string[] =>
-    scheme.kind === 'unreadable' ? [`${quote(name)}: ${scheme.why}`] : [];
-  const faults = requirements.map((alternative) => alternative.flatMap(fault));
-  if (faults.length === 0 || faults.some((found) => found.length === 0)) return undefined;
-  const causes = [...new Set(faults.flat())].join('; ');
+  if (requirements.length === 0 || requirements.some(canBeMet)) return undefined;
+  const faults = requirements
+    .flat()
+    .flatMap(({ name, scheme }) => (scheme.kind === 'unreadable' ? `${quote(name)}: ${scheme.why}` : []));
+  const causes = [...new Set(faults)].join('; ');
   return `no caller can meet the card's security (${causes}); set agents.${agent}.security`;
 }

@@ -1,186 +1,183 @@
-import type { SecurityRequirements } from '../a2a/card.ts';
+import { isDeepStrictEqual } from 'node:util';
 import { BUILTIN_ISSUER, type Config } from '../config/config.ts';
 import { Refusal } from '../core/refusal.ts';
 import type { AuthRequirements } from './auth-requirements.ts';
-import { type Account, badCredential, CredentialExpired, requireUnexpired } from './credential.ts';
-import { type IssuerContext, IssuerUnavailable, type PublishedIssuer } from './external-issuer.ts';
+import { lacksScopes, noCredential, unauthorized } from './check-requirements.ts';
+import { badCredential, CredentialExpired } from './credential.ts';
+import type { RawCredential, VerifiedCredential, VerifyContext } from './credentials/kind.ts';
+import { ExternalIssuer, type IssuerContext, IssuerUnavailable, type PublishedIssuer } from './external-issuer.ts';
 import { growingCache } from './growing-cache.ts';
-import type { Principal } from './principal.ts';
-import { TrustedProxies } from './proxies.ts';
-import { type AuthRequest, type RawCredentials, readCredentials } from './raw-credentials.ts';
-import { challenged, lacksScopes, noCredential, unmet } from './requirements.ts';
+import type { AuthRequest } from './peer.ts';
+import { createPrincipal, type Principal } from './principal.ts';
 import { FailureThrottle } from './throttle.ts';
-import { requireTrusted, TokenVerifier, type VerifyOwnToken } from './tokens.ts';
 import type { Trust } from './trust.ts';
-import { type VerifiedCredentials, verifyLocally, withToken } from './verifier.ts';
 
-interface Verified {
-  readonly proof: VerifiedCredentials;
+/** The credentials on one request: a list for each of `Trust.kinds`, in the same order. */
+type RawCredentials = readonly (readonly RawCredential[])[];
+
+/** Credentials that are all valid at one agent, and that belong to one caller. */
+interface CacheEntry {
+  readonly credentials: readonly VerifiedCredential[];
+  readonly expires: number;
   readonly staleAt: number;
   readonly principals: WeakMap<AuthRequirements, Principal>;
 }
 
-/** How a principal came about, so that it can be verified again while its stream is open. */
-interface Origin {
-  readonly presented: RawCredentials;
-  readonly admission: AuthRequirements;
-  readonly expires: number;
-  confirmedUntil: number;
+/** What `recheck` needs to authenticate a principal again. */
+interface RecheckState {
+  readonly raw: RawCredentials;
+  readonly requirements: AuthRequirements;
+  /** From the last successful verification. */
+  validity: Pick<CacheEntry, 'expires' | 'staleAt'>;
 }
 
-/** Shared by all authenticators, since a stream's principal outlives the one that made it. */
-const origins = new WeakMap<Principal, Origin>();
+/** Shared by all authenticators, because an open stream outlives the one that made its principal. */
+const recheckStates = new WeakMap<Principal, RecheckState>();
 
+/** Turns the credentials on a request into a principal, under one config. */
 export class Authenticator {
-  readonly #tokens: TokenVerifier;
+  readonly #issuers = new Map<string, ExternalIssuer>();
   readonly #throttle: FailureThrottle;
-  readonly #proxies: TrustedProxies;
-  readonly #verified = growingCache<Verified>(50_000);
+  readonly #cache = growingCache<CacheEntry>(50_000);
 
-  /** Takes over the failure counts and the unchanged issuers of `previous`, and closes its other issuers. */
+  /**
+   * Takes over the failure counts of `previous`, and its unchanged issuers with their keys and tokens, so that a reload
+   * is safe during an issuer's outage. Closes its other issuers.
+   */
   constructor(
     private readonly config: Config,
     private readonly trust: Trust,
-    private readonly context: IssuerContext & { readonly verifyOwnToken: VerifyOwnToken },
+    private readonly context: IssuerContext & Pick<VerifyContext, 'verifyOwnToken'>,
     previous?: Authenticator,
   ) {
-    this.#tokens = new TokenVerifier(config.publicUrl, trust.issuers, context, previous && previous.#tokens);
-    this.#throttle = previous ? previous.#throttle : new FailureThrottle(context.clock);
-    this.#proxies = new TrustedProxies(config);
+    // An issuer may outlive this config, so it must not get `verifyOwnToken`, which refers to the config.
+    const { clock, log } = context;
+    const inherited = new Map(previous ? previous.#issuers : []);
+    for (const settings of trust.issuers) {
+      const old = inherited.get(settings.name);
+      const isUnchanged = old !== undefined && isDeepStrictEqual(old.settings, settings);
+      if (isUnchanged) inherited.delete(settings.name);
+      this.#issuers.set(settings.name, isUnchanged ? old : new ExternalIssuer(settings, { clock, log }));
+    }
+    for (const issuer of inherited.values()) void issuer.close();
+    this.#throttle = previous ? previous.#throttle : new FailureThrottle(clock);
   }
 
-  /** Resolves once every outside issuer has been tried for its metadata and keys. Never rejects. */
+  /** Resolves after the first attempt to fetch each external issuer's metadata and keys. Never rejects. */
   async ready(): Promise<void> {
-    await Promise.all([...this.#tokens.outside.values()].map(({ ready }) => ready));
+    await Promise.all([...this.#issuers.values()].map(({ ready }) => ready));
   }
 
-  async authenticate(request: AuthRequest, admission: AuthRequirements): Promise<Principal> {
+  /** A request with no credential is the anonymous caller, if the requirements allow that. */
+  async authenticate(request: AuthRequest, requirements: AuthRequirements): Promise<Principal> {
     try {
-      const presented = readCredentials(request, admission, this.#proxies.chainOf(request));
-      return await this.#identify(presented, admission, request);
+      const raw = this.trust.kinds.map((kind) => kind.read(request, requirements));
+      const entry = this.#cached(raw, requirements) ?? (await this.#verify(raw, requirements, request));
+      return principalOf(entry, raw, requirements);
     } catch (error) {
-      return this.#refuse(error, request, admission);
+      if (!(error instanceof Refusal)) throw error;
+      const refusal = await this.countFailure(request, error);
+      if (refusal.reason !== 'bad_credential') throw refusal;
+      throw unauthorized(refusal.reason, refusal.message, requirements, refusal.options);
     }
   }
 
-  challenge(admission: AuthRequirements): Refusal {
-    return noCredential(admission.requirements, admission);
+  /** For an open stream: rejects if the principal's credentials would no longer pass with the same caller and scopes. */
+  async recheck(principal: Principal): Promise<void> {
+    const state = recheckStates.get(principal);
+    if (!state) throw new Error('this principal did not come from an authenticator');
+    const { raw, requirements } = state;
+    let entry: CacheEntry;
+    try {
+      entry = this.#cached(raw, requirements) ?? (await this.#verify(raw, requirements));
+    } catch (error) {
+      // During an issuer's outage, a stream stays open for as long as the issuer's cached keys would be used.
+      const { expires, staleAt } = state.validity;
+      const graceEnds = Math.min(expires, staleAt + this.config.timeouts.jwksStale);
+      if (error instanceof IssuerUnavailable && this.context.clock() < graceEnds) return;
+      throw error;
+    }
+    const { caller, scopes } = principalOf(entry, raw, requirements);
+    if (caller.id !== principal.caller.id) throw badCredential('the credential now belongs to another caller');
+    const lost = [...principal.scopes].filter((scope) => !scopes.has(scope));
+    if (lost.length > 0) throw lacksScopes(caller.id, lost, requirements);
+    state.validity = entry;
+  }
+
+  /** The 401 that asks an anonymous caller for a credential. */
+  challenge(requirements: AuthRequirements): Refusal {
+    return noCredential(requirements.requirements, requirements);
   }
 
   addressOf(request: AuthRequest): string {
-    return this.#proxies.addressOf(request);
+    return this.trust.proxies.addressOf(request);
   }
 
-  /** Rejects if the credentials behind a principal would no longer pass with the same rights. */
-  async recheck(principal: Principal): Promise<void> {
-    const origin = origins.get(principal);
-    if (!origin) throw new Error('this principal did not come from an authenticator');
-    const { clock } = this.context;
-    requireUnexpired('the token', origin.expires, clock());
-    try {
-      const refusal = this.#compare(principal, await this.#identify(origin.presented, origin.admission), origin);
-      if (refusal) throw refusal;
-    } catch (error) {
-      if (error instanceof IssuerUnavailable && clock() < origin.confirmedUntil + this.config.timeouts.jwksStale)
-        return;
-      throw error;
-    }
-  }
-
+  /** The issuers to list on an agent's card. */
   publishedIssuers(agent: string): PublishedIssuer[] {
-    const { config, trust } = this;
     const builtin = {
       name: BUILTIN_ISSUER,
-      tokenUrl: `${config.publicUrl}/oauth/token`,
-      metadataUrl: `${config.publicUrl}/.well-known/oauth-authorization-server`,
+      tokenUrl: `${this.config.publicUrl}/oauth/token`,
+      metadataUrl: `${this.config.publicUrl}/.well-known/oauth-authorization-server`,
     };
-    return [...trust.issuersOf(agent)].flatMap((name) =>
-      name === BUILTIN_ISSUER ? builtin : (this.#tokens.outside.get(name)?.offer ?? []),
+    return [...this.trust.tokens.issuersOf(agent)].flatMap((name) =>
+      name === BUILTIN_ISSUER ? builtin : (this.#issuers.get(name)?.published ?? []),
     );
   }
 
-  /** For the token endpoint: the caller whose certificate came with a request. Throws if it is a bad one. */
-  certificateOf(request: AuthRequest): { account: Account; fingerprint: string } | undefined {
-    const { trust } = this;
-    const chain = this.#proxies.chainOf(request);
-    if (!chain) return undefined;
-    return { account: trust.certificates.verify(chain, this.context.clock()).account, fingerprint: chain.fingerprint };
-  }
-
-  /** Counts a bad credential against its address. Gives the refusal back, or `throttled` in its place. */
+  /** Counts a bad credential against its address. Returns the same refusal, or `throttled` after too many. */
   async countFailure(request: AuthRequest, refusal: Refusal): Promise<Refusal> {
     if (refusal.reason !== 'bad_credential' || refusal instanceof CredentialExpired) return refusal;
-    const allowed = this.config.limits.failedAttempts;
-    return (await this.#throttle.fail(this.addressOf(request), allowed, refusal)) ?? refusal;
+    return (await this.#throttle.fail(this.addressOf(request), this.config.limits.failedAttempts, refusal)) ?? refusal;
   }
 
-  close(): Promise<void> {
-    return this.#tokens.close();
+  async close(): Promise<void> {
+    await Promise.all([...this.#issuers.values()].map((issuer) => issuer.close()));
   }
 
-  async #identify(presented: RawCredentials, admission: AuthRequirements, request?: AuthRequest): Promise<Principal> {
-    const now = this.context.clock();
-    const known = this.#verified.get(presented.id);
-    if (known && now < known.staleAt)
-      return known.principals.get(admission) ?? this.#admit(known, presented, admission);
-
-    const local = verifyLocally(presented, this.trust, now);
-    if (!presented.bearer || local.bearerKey) return this.#admit(this.#keep(presented, local), presented, admission);
-    const token = await this.#tokens.verify(presented.bearer, {
-      issuers: this.trust.issuersOf(admission.agent),
-      isSuspect: () => request !== undefined && this.#throttle.isThrottled(this.addressOf(request)),
-    });
-    const proof = withToken(local, token, presented, this.trust, this.context.clock());
-    return this.#admit(this.#keep(presented, proof), presented, admission);
+  #cached(raw: RawCredentials, { agent }: AuthRequirements): CacheEntry | undefined {
+    const entry = this.#cache.get(cacheKey(raw, agent));
+    return entry && this.context.clock() < entry.staleAt ? entry : undefined;
   }
 
-  #keep({ id }: RawCredentials, proof: VerifiedCredentials): Verified {
-    const staleAt = Math.min(proof.expires, proof.token?.staleAt ?? proof.expires);
-    const verified = { proof, staleAt, principals: new WeakMap() };
-    this.#verified.set(id, verified);
-    return verified;
-  }
-
-  #admit({ proof, staleAt, principals }: Verified, presented: RawCredentials, admission: AuthRequirements): Principal {
-    const { account, token, certificate, label } = proof;
-    const { agent, requirements } = admission;
-    if (token) requireTrusted(token.issuer, this.trust.issuersOf(agent));
-    if (agent !== undefined && token?.agents?.has(agent) === false)
-      throw badCredential('the token is for another agent');
-    if (account.caller.external && !token && !certificate) {
-      const message =
-        'a static key alone is not enough for another organisation; send a certificate or an OAuth2 token';
-      const fix = `give ${account.caller.id} a certificate, a client secret or a token`;
-      throw challenged('insufficient_credential', message, admission, { fix });
+  async #verify(raw: RawCredentials, { agent }: AuthRequirements, request?: AuthRequest): Promise<CacheEntry> {
+    const verified: VerifiedCredential[] = [];
+    const isThrottled = request !== undefined && this.#throttle.isThrottled(this.addressOf(request));
+    const context = { ...this.context, agent, verified, isThrottled, externalIssuers: this.#issuers };
+    for (const [index, kind] of this.trust.kinds.entries()) {
+      for (const sent of raw[index] ?? []) {
+        const credential = await kind.verify(sent, context);
+        const other = verified.find(({ caller }) => caller.id !== credential.caller.id);
+        if (other) {
+          const detail = `${other.caller.id} and ${credential.caller.id}`;
+          throw badCredential('these credentials belong to different callers', { detail });
+        }
+        verified.push(credential);
+      }
     }
-    const refusal = unmet(proof, requirements, admission);
-    if (refusal) throw refusal;
-
-    const principal = {
-      caller: account.caller,
-      scopes: token?.scopes ?? account.scopes,
-      claims: token?.claims ?? {},
-      credential: label,
-      unmet: (more: SecurityRequirements) => unmet(proof, more, admission),
-    };
-    principals.set(admission, principal);
-    const expires = token?.expires ?? Number.POSITIVE_INFINITY;
-    origins.set(principal, { presented, admission, expires, confirmedUntil: staleAt });
-    return principal;
+    const expires = Math.min(...verified.map((credential) => credential.expires));
+    const staleAt = Math.min(expires, ...verified.map((credential) => credential.staleAt ?? expires));
+    const entry = { credentials: verified, expires, staleAt, principals: new WeakMap() };
+    this.#cache.set(cacheKey(raw, agent), entry);
+    return entry;
   }
+}
 
-  /** A stream was authorized with its first principal, so it must not outlive any of that one's scopes. */
-  #compare(first: Principal, current: Principal, origin: Origin): Refusal | undefined {
-    origin.confirmedUntil = this.context.clock();
-    if (current.caller.id !== first.caller.id) return badCredential('the credential now belongs to another caller');
-    const lost = [...first.scopes].filter((scope) => !current.scopes.has(scope));
-    return lost.length > 0 ? lacksScopes(first.caller.id, lost, origin.admission) : undefined;
+/** Includes the agent, because a token may be valid at one agent and not at another. */
+function cacheKey(raw: RawCredentials, agent: string | undefined): string {
+  let key = agent ?? '';
+  for (const ofOneKind of raw) {
+    key += '\n';
+    for (const { id } of ofOneKind) key += `\t${id}`;
   }
+  return key;
+}
 
-  async #refuse(error: unknown, request: AuthRequest, admission: AuthRequirements): Promise<never> {
-    if (!(error instanceof Refusal)) throw error;
-    const refusal = await this.countFailure(request, error);
-    if (refusal.reason !== 'bad_credential') throw refusal;
-    throw challenged(refusal.reason, refusal.message, admission, refusal.options);
-  }
+function principalOf(entry: CacheEntry, raw: RawCredentials, requirements: AuthRequirements): Principal {
+  const known = entry.principals.get(requirements);
+  if (known) return known;
+  const principal = createPrincipal(entry.credentials, requirements);
+  entry.principals.set(requirements, principal);
+  recheckStates.set(principal, { raw, requirements, validity: entry });
+  return principal;
 }

@@ -1,7 +1,7 @@
 import { type Clock, SECOND } from '../core/clock.ts';
 import { messageOf } from '../core/refusal.ts';
 
-/** With nothing to fall back on, an issuer that starts just after the gateway should not cost a whole cooldown. */
+/** The cooldown until the first successful fetch. It is short, since an issuer may start just after the gateway. */
 const FIRST_RETRY = 2 * SECOND;
 
 interface Options {
@@ -12,7 +12,7 @@ interface Options {
   readonly onProblem: (problem: string) => void;
 }
 
-/** A document kept from an issuer: one fetch at a time, a pause between fetches, and the last good copy on failure. */
+/** A document fetched from an issuer: one fetch at a time, a pause between fetches, and the last good copy on failure. */
 export class CachedDocument<T> {
   value: T | undefined;
   fetchedAt = Number.NEGATIVE_INFINITY;
@@ -57,7 +57,7 @@ export class CachedDocument<T> {
     this.#attemptedAt = clock();
   }
 
-  /** A clock that steps back must not put the next fetch off. */
+  /** Absolute, so that setting the clock back does not delay the next fetch. */
   #since(time: number): number {
     return Math.abs(this.options.clock() - time);
   }

@@ -1,25 +1,56 @@
 import { hash } from 'node:crypto';
-import type { Caller } from '../core/caller.ts';
+import type { Config } from '../config/config.ts';
+import type { Problems } from '../config/problems.ts';
+import type { CallerEntry } from '../config/registry.ts';
+import type { CallerConfig } from '../config/schema/orgs.ts';
+import type { Path } from '../core/json.ts';
 import { Refusal, type RefusalOptions } from '../core/refusal.ts';
 
-/** A caller as the operator configured it. */
-export interface Account {
-  readonly caller: Caller;
-  readonly scopes: ReadonlySet<string>;
-}
+export const BEARER_PREFIX = /^bearer +/i;
 
 /** One entry under a caller's `keys`, `secrets`, `certs` or `tokens`. */
 export interface Registration {
-  readonly account: Account;
+  readonly caller: CallerEntry;
   /** When it stops working; infinite unless the operator set a date. */
   readonly expires: number;
+}
+
+export function callerPath({ org, name }: CallerEntry): Path {
+  return ['orgs', org, 'callers', name];
+}
+
+/** Indexes one list of credentials over all callers, and reports any credential that two callers share. */
+export function indexCredentials<List extends Exclude<keyof CallerConfig, 'scopes'>>(
+  config: Config,
+  problems: Problems,
+  list: List,
+  keyOf: (entry: CallerConfig[List][number], caller: CallerEntry) => string,
+): Map<string, Registration> {
+  const index = new Map<string, Registration>();
+  for (const caller of config.registry.callers) {
+    for (const [position, entry] of caller[list].entries()) {
+      const key = keyOf(entry, caller);
+      const existing = index.get(key);
+      if (existing && existing.caller !== caller) {
+        const message = `this credential is also that of ${existing.caller.id}; each needs its own`;
+        problems.add(config.at(...callerPath(caller), list, position), message);
+      }
+      index.set(key, { caller, expires: Math.max(entry.expires ?? Number.POSITIVE_INFINITY, existing?.expires ?? 0) });
+    }
+  }
+  return index;
 }
 
 export function sha256(secret: string | Buffer): string {
   return hash('sha256', secret);
 }
 
-/** What a token records of the client secret that got it, so that it dies with that secret. */
+/** Hashes the bytes that were sent. Node decodes header values as Latin-1. */
+export function hashHeader(value: string): string {
+  return sha256(Buffer.from(value, 'latin1'));
+}
+
+/** Identifies a client secret inside a token, so that removing the secret revokes the token. */
 export function secretId(secretHash: string): string {
   return hash('sha256', secretHash, 'base64url').slice(0, 22);
 }
@@ -28,7 +59,7 @@ export function badCredential(message: string, options?: RefusalOptions): Refusa
   return new Refusal('bad_credential', message, options);
 }
 
-/** A genuine credential past its time. It is never throttled, since a client renews its token only on a 401. */
+/** A genuine credential that has expired. It is never throttled, since a client renews its token only on a 401. */
 export class CredentialExpired extends Refusal {
   constructor(what: string, at: number) {
     super('bad_credential', `${what} expired at ${new Date(at).toISOString()}`);

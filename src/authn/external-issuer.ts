@@ -5,7 +5,7 @@ import { type Clock, SECOND } from '../core/clock.ts';
 import type { JsonObject } from '../core/json.ts';
 import type { Log } from '../core/log.ts';
 import { messageOf, quote, Refusal } from '../core/refusal.ts';
-import { type AccessToken, readBinding, readScopes, tokenExpired } from './access-token.ts';
+import { type AccessToken, type RawToken, readBinding, readScopes, tokenExpired } from './access-token.ts';
 import { CachedDocument } from './cached-document.ts';
 import { badCredential, requireUnexpired } from './credential.ts';
 import { growingCache } from './growing-cache.ts';
@@ -19,7 +19,7 @@ const ALGORITHMS = ['RS', 'PS', 'ES']
   .concat('EdDSA', 'Ed25519');
 
 /** Introspection for throttled addresses goes one at a time, this far apart, with this many waiting. */
-const SLOW_LANE = { gapMs: 20, waiting: 100 };
+const THROTTLED_QUEUE = { gapMs: 20, waiting: 100 };
 
 /** How long introspection is not tried after the issuer could not be reached. */
 const BACK_OFF_MS = SECOND;
@@ -44,8 +44,8 @@ export class IssuerUnavailable extends Refusal {}
 
 /** One configured issuer, with its metadata and keys kept fresh in the background. */
 export class ExternalIssuer {
-  /** Nothing until its token endpoint is known. */
-  offer: PublishedIssuer | undefined;
+  /** `undefined` until its token endpoint is known. */
+  published: PublishedIssuer | undefined;
   /** Resolves after the first attempt to fetch its metadata and keys. */
   readonly ready: Promise<void>;
   readonly #client: IssuerClient;
@@ -56,7 +56,7 @@ export class ExternalIssuer {
   readonly #verified = growingCache<AccessToken>(50_000);
   readonly #refused = new LRUCache<string, Refusal>({ max: 10_000, ttl: REFUSAL_CACHE_MS });
   readonly #pending = new Map<string, Promise<AccessToken>>();
-  #lane: Promise<unknown> = Promise.resolve();
+  #queue: Promise<unknown> = Promise.resolve();
   #waiting = 0;
   #failure: { readonly at: number; readonly refusal: Refusal } | undefined;
 
@@ -71,7 +71,7 @@ export class ExternalIssuer {
       cooldownMs: timeouts.jwksCooldown,
       onProblem: (problem: string) => context.log.warn({ issuer: name, problem }, 'issuer unavailable'),
     };
-    this.offer = tokenUrl === undefined ? undefined : { name, tokenUrl };
+    this.published = tokenUrl === undefined ? undefined : { name, tokenUrl };
     this.#client = new IssuerClient(settings);
     this.#metadata = new CachedDocument(() => this.#discover(), options);
     this.#keys = new CachedDocument(async () => {
@@ -83,7 +83,7 @@ export class ExternalIssuer {
   }
 
   /** Concurrent calls with one token share one request to the issuer. */
-  async verify(text: string, hash: string, isJwt: boolean, isThrottled: () => boolean): Promise<AccessToken> {
+  async verify({ id: hash, text }: RawToken, isJwt: boolean, isThrottled: boolean): Promise<AccessToken> {
     const known = this.#verified.get(hash);
     if (known) {
       const now = this.context.clock();
@@ -94,7 +94,7 @@ export class ExternalIssuer {
     if (refused) throw refused;
 
     const result =
-      this.#pending.get(hash) ?? (isJwt ? this.#verifyJwt(text) : this.#introspect(text, !known && isThrottled()));
+      this.#pending.get(hash) ?? (isJwt ? this.#verifyJwt(text) : this.#introspect(text, !known && isThrottled));
     this.#pending.set(hash, result);
     try {
       const token = await result;
@@ -127,20 +127,28 @@ export class ExternalIssuer {
       clockTolerance: timeouts.clockSkew / SECOND,
       currentDate: new Date(now),
     }).catch((error: unknown) => {
-      throw this.#explain(error);
+      throw this.#toRefusal(error);
     });
 
     const type = String(protectedHeader.typ ?? 'JWT').toLowerCase();
-    if (!/^(application\/)?at\+jwt$/.test(type) && (PROVIDERS[provider].typed || !/^(application\/)?jwt$/.test(type))) {
+    if (
+      !/^(application\/)?at\+jwt$/.test(type) &&
+      (PROVIDERS[provider].requiresTyp || !/^(application\/)?jwt$/.test(type))
+    ) {
       throw badCredential('the token is not an access token: its typ is not at+jwt', { fix: this.#providerFix() });
     }
-    return this.#read(payload, Math.min(now + timeouts.jwksCooldown, this.#keys.fetchedAt + timeouts.jwksStale));
+    return this.#toAccessToken(
+      payload,
+      Math.min(now + timeouts.jwksCooldown, this.#keys.fetchedAt + timeouts.jwksStale),
+    );
   }
 
-  /** A flood of made-up tokens must not become a flood at the issuer, so `slowly` makes the call wait its turn. */
-  async #introspect(text: string, slowly: boolean): Promise<AccessToken> {
+  /** Tokens from throttled addresses are queued, so that a flood of invalid tokens does not reach the issuer. */
+  async #introspect(text: string, isThrottled: boolean): Promise<AccessToken> {
     const { issuer, audience, timeouts } = this.settings;
-    const claims = await (slowly ? this.#inTurn(() => this.#ask(text)) : this.#ask(text));
+    const claims = await (isThrottled
+      ? this.#enqueue(() => this.#requestIntrospection(text))
+      : this.#requestIntrospection(text));
     if (claims.active !== true) throw badCredential('the token is unknown, expired or revoked');
     if ((claims.iss ?? issuer) !== issuer) throw badCredential('the token is from another issuer');
     if (![claims.aud].flat().some((named) => typeof named === 'string' && audience.includes(named))) {
@@ -154,7 +162,7 @@ export class ExternalIssuer {
     if (typeof exp !== 'number' || typeof nbf !== 'number' || nbf * SECOND > now + timeouts.clockSkew) {
       throw badCredential('the token is not valid yet, or its dates are malformed');
     }
-    const token = this.#read(claims, now + timeouts.introspection);
+    const token = this.#toAccessToken(claims, now + timeouts.introspection);
     requireUnexpired('the token', token.expires, now);
     return { ...token, staleAt: Math.min(token.staleAt, token.expires - timeouts.clockSkew) };
   }
@@ -168,22 +176,22 @@ export class ExternalIssuer {
 
   async #discover(): Promise<JsonObject> {
     const { url, metadata } = await this.#client.discover();
-    const tokenUrl = this.settings.tokenUrl ?? this.#usable(metadata.token_endpoint);
-    if (tokenUrl && (tokenUrl !== this.offer?.tokenUrl || url !== this.offer.metadataUrl)) {
-      this.offer = { name: this.settings.name, tokenUrl, metadataUrl: url };
+    const tokenUrl = this.settings.tokenUrl ?? this.#safeUrl(metadata.token_endpoint);
+    if (tokenUrl && (tokenUrl !== this.published?.tokenUrl || url !== this.published.metadataUrl)) {
+      this.published = { name: this.settings.name, tokenUrl, metadataUrl: url };
     }
     return metadata;
   }
 
   async #endpoint(name: 'jwks_uri' | 'introspection_endpoint'): Promise<string> {
     if (!this.#metadata.value) await this.#metadata.refresh();
-    const url = this.#usable(this.#metadata.value?.[name]);
+    const url = this.#safeUrl(this.#metadata.value?.[name]);
     if (url === undefined) throw new Error(this.#metadata.problem ?? `its metadata has no usable ${name}`);
     return url;
   }
 
-  /** An issuer reached over TLS cannot send us on to plain HTTP. */
-  #usable(url: unknown): string | undefined {
+  /** The metadata of an HTTPS issuer may not point to plain HTTP. */
+  #safeUrl(url: unknown): string | undefined {
     if (typeof url !== 'string' || !URL.canParse(url)) return undefined;
     return ['https:', new URL(this.settings.issuer).protocol].includes(new URL(url).protocol) ? url : undefined;
   }
@@ -191,21 +199,21 @@ export class ExternalIssuer {
   /** Only `kid` and `alg` choose the key. Locations and keys inside the token are never looked at. */
   async #keyFor(...token: Parameters<JWTVerifyGetKey>): Promise<Awaited<ReturnType<JWTVerifyGetKey>>> {
     const keys = this.#keys;
-    const believed = (): JWTVerifyGetKey | undefined =>
+    const usableKeys = (): JWTVerifyGetKey | undefined =>
       this.context.clock() < keys.fetchedAt + this.settings.timeouts.jwksStale ? keys.value : undefined;
     try {
-      const known = believed();
+      const known = usableKeys();
       if (known) return await known(...token);
     } catch (error) {
       if (!(error instanceof errors.JWKSNoMatchingKey)) throw error;
     }
     await keys.refresh();
-    const fetched = believed();
+    const fetched = usableKeys();
     if (!fetched || keys.problem !== undefined) throw this.#unavailable(keys.problem ?? 'its keys are out of date');
     return fetched(...token);
   }
 
-  async #ask(text: string): Promise<JsonObject> {
+  async #requestIntrospection(text: string): Promise<JsonObject> {
     const { name, introspection } = this.settings;
     const { clock } = this.context;
     if (this.#failure && Math.abs(clock() - this.#failure.at) < BACK_OFF_MS) throw this.#failure.refusal;
@@ -215,35 +223,35 @@ export class ExternalIssuer {
       return await this.#client.introspect(url, introspection, text);
     } catch (error) {
       // RFC 6749 §5.2 allows either status for a client that failed to authenticate.
-      const isTurnedAway = error instanceof IssuerResponseError && (error.status === 400 || error.status === 401);
-      const fix = isTurnedAway ? `check the clientId and clientSecret in issuers.${name}.introspection` : undefined;
+      const isUnauthorized = error instanceof IssuerResponseError && (error.status === 400 || error.status === 401);
+      const fix = isUnauthorized ? `check the clientId and clientSecret in issuers.${name}.introspection` : undefined;
       const refusal = this.#unavailable(messageOf(error), fix);
-      // An error status may be about this one token, and one caller's token must not shut out the others.
+      // Back off only if the issuer was not reached. An error status may concern this token alone.
       if (!(error instanceof IssuerResponseError)) this.#failure = { at: clock(), refusal };
       throw refusal;
     }
   }
 
-  #inTurn(call: () => Promise<JsonObject>): Promise<JsonObject> {
+  #enqueue(call: () => Promise<JsonObject>): Promise<JsonObject> {
     const busy = (): Refusal => this.#unavailable('too many tokens from throttled addresses await introspection');
-    if (this.#waiting >= SLOW_LANE.waiting) throw busy();
+    if (this.#waiting >= THROTTLED_QUEUE.waiting) throw busy();
     const deadline = performance.now() + this.settings.timeouts.issuer;
     this.#waiting++;
-    const turn = this.#lane.then(async () => {
+    const turn = this.#queue.then(async () => {
       this.#waiting--;
       if (performance.now() > deadline) throw busy();
-      await sleep(SLOW_LANE.gapMs);
+      await sleep(THROTTLED_QUEUE.gapMs);
       return call();
     });
-    this.#lane = turn.catch(() => undefined);
+    this.#queue = turn.catch(() => undefined);
     return turn;
   }
 
-  #read(claims: JsonObject, staleAt: number): AccessToken {
+  #toAccessToken(claims: JsonObject, staleAt: number): AccessToken {
     const { name, timeouts } = this.settings;
     const provider = PROVIDERS[this.settings.provider];
     const client = provider.client(claims);
-    if (typeof client !== 'string' || !provider.isClientsOwn(claims, client)) {
+    if (typeof client !== 'string' || !provider.isClientToken(claims, client)) {
       throw badCredential("the token is not a client's own; get one with the client_credentials grant", {
         fix: this.#providerFix(),
       });
@@ -254,8 +262,8 @@ export class ExternalIssuer {
     return { issuer: name, client, scopes, claims, expires, staleAt, boundTo: readBinding(claims) };
   }
 
-  /** jose checks the signature first, so the claims in these errors are the issuer's. */
-  #explain(error: unknown): Refusal {
+  /** jose checks the signature first, so the claims in these errors are genuine. */
+  #toRefusal(error: unknown): Refusal {
     if (error instanceof Refusal) return error;
     if (error instanceof errors.JWTExpired) return tokenExpired(error);
     if (!(error instanceof errors.JWTClaimValidationFailed)) {

@@ -17,7 +17,7 @@ export class IssuerResponseError extends Error {
   }
 }
 
-/** The calls that the gateway makes to one outside issuer. They follow no redirects, and throw an Error with the cause. */
+/** The calls that the gateway makes to one external issuer. Redirects are not followed. */
 export class IssuerClient {
   readonly #dispatcher: Agent;
 

@@ -5,7 +5,7 @@ import { sha256 } from './credential.ts';
 
 const MAX_INTERMEDIATES = 8;
 
-/** Certificates as a client sent them. It holds the leaf's private key; nothing else has been checked. */
+/** Certificates as a client sent them. TLS has shown that it has the leaf's private key; the rest is unverified. */
 export interface CertificateChain {
   readonly leaf: X509Certificate;
   readonly intermediates: readonly X509Certificate[];
@@ -21,9 +21,17 @@ export interface Peer {
   readonly chain: CertificateChain | undefined;
 }
 
+export interface AuthRequest {
+  /** By lower-case name. Throws if the header is repeated. */
+  header(name: string): string | undefined;
+  /** Raw, with no `?`. */
+  readonly query: string;
+  readonly peer: Peer;
+}
+
 /**
- * Call once per connection: Node hands out the intermediates only on the first read. `socket.authorized` is not used.
- * It cannot say which org's CA vouched, is stale after a reload, and is true on a resumed connection with no certificate.
+ * Call once per connection: Node returns the intermediates only on the first read. `socket.authorized` is not used: it
+ * does not say which org's CA signed, is stale after a reload, and is true on a resumed connection with no certificate.
  */
 export function capturePeer(socket: TLSSocket | Socket): Peer {
   const certificates: X509Certificate[] = [];

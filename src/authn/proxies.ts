@@ -3,25 +3,24 @@ import { isIP } from 'node:net';
 import { LRUCache } from 'lru-cache';
 import type { Config } from '../config/config.ts';
 import { inRanges } from '../core/network.ts';
+import { pemBlocks } from '../core/pem.ts';
 import { messageOf } from '../core/refusal.ts';
 import { badCredential } from './credential.ts';
 import { growingCache } from './growing-cache.ts';
-import { type CertificateChain, chainOf, type Peer, unmapped } from './peer.ts';
-import { pemBlocks } from './pem.ts';
-import type { AuthRequest } from './raw-credentials.ts';
+import { type AuthRequest, type CertificateChain, chainOf, type Peer, unmapped } from './peer.ts';
 
-/** The headers in which a balancer forwards certificates. RFC 9440 has a second one for the intermediates. */
+/** The headers in which a proxy forwards certificates. RFC 9440 has a second one for the intermediates. */
 export function certificateHeaders({ trustedProxies }: Config): string[] {
   const header = trustedProxies?.certificateHeader?.toLowerCase();
   if (header === undefined) return [];
   return header === 'client-cert' ? [header, 'client-cert-chain'] : [header];
 }
 
-/** What balancers say about a client, believed only from the configured addresses. */
+/** Reads a client's address and certificate from forwarding headers, but only if a trusted proxy sent them. */
 export class TrustedProxies {
   readonly #isProxy: (address: string) => boolean;
   readonly #headers: readonly string[];
-  readonly #verdicts = growingCache<boolean>(4096);
+  readonly #isProxyCache = growingCache<boolean>(4096);
   readonly #chains = new LRUCache<string, CertificateChain>({
     max: 4096,
     maxSize: 16e6,
@@ -33,7 +32,7 @@ export class TrustedProxies {
     this.#headers = certificateHeaders(config);
   }
 
-  /** The nearest hop that is not one of our balancers. Whatever stands left of it was written by the client. */
+  /** The nearest hop that is not a trusted proxy. The client can forge the entries to the left of it. */
   addressOf(request: AuthRequest): string {
     let { address } = request.peer;
     if (!this.#trusts(address)) return address;
@@ -46,7 +45,7 @@ export class TrustedProxies {
     return address;
   }
 
-  /** A balancer's own certificate is never taken for that of a client that sent none. */
+  /** Behind a proxy that forwards certificates, the proxy's own TLS certificate is ignored. */
   chainOf(request: AuthRequest): Peer['chain'] {
     const [leafHeader, chainHeader] = this.#headers;
     if (leafHeader === undefined || !this.#trusts(request.peer.address)) return request.peer.chain;
@@ -62,12 +61,12 @@ export class TrustedProxies {
   }
 
   #trusts(address: string): boolean {
-    let verdict = this.#verdicts.get(address);
-    if (verdict === undefined) {
-      verdict = this.#isProxy(address);
-      this.#verdicts.set(address, verdict);
+    let trusted = this.#isProxyCache.get(address);
+    if (trusted === undefined) {
+      trusted = this.#isProxy(address);
+      this.#isProxyCache.set(address, trusted);
     }
-    return verdict;
+    return trusted;
   }
 }
 

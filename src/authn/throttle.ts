@@ -11,7 +11,7 @@ import { Refusal } from '../core/refusal.ts';
  */
 export class FailureThrottle {
   readonly #limiter = new RateLimiterMemory({ points: 1, duration: 60 });
-  /** Until when each address is throttled. Evicting from here bounds the limiter, which has no cap of its own. */
+  /** Until when each address is throttled. An eviction also deletes from the limiter, which has no size limit. */
   readonly #until = new LRUCache<string, number>({
     max: 20_000,
     noDisposeOnSet: true,
@@ -24,7 +24,7 @@ export class FailureThrottle {
     return (this.#until.get(networkOf(address)) ?? 0) > this.clock();
   }
 
-  /** Counts one failure, and gives the refusal to send instead once there have been more than `allowed` in a minute. */
+  /** Counts one failure, and returns a `throttled` refusal after more than `allowed` in a minute. */
   async fail(address: string, allowed: number, cause: Refusal): Promise<Refusal | undefined> {
     const key = networkOf(address);
     const { consumedPoints, msBeforeNext } = await this.#limiter.penalty(key);

@@ -7,21 +7,21 @@ import type {
   SecurityRequirements,
   SecurityScheme,
 } from '../a2a/card.ts';
+import { canBeMet, describeRequirements } from '../a2a/security.ts';
 import { quote } from '../core/refusal.ts';
-import { canBeMet, describeRequirements } from './requirements.ts';
 
 /** Each way in which `next` would let in a call that `accepted` refuses, in words. */
 export function weakenings(accepted: Card, next: Card): string[] {
   const found: string[] = [];
   if (!asksAsMuch(next.requirements, accepted.requirements)) {
-    found.push(describeShift('the agent', accepted.requirements, next.requirements));
+    found.push(describeChange('the agent', accepted.requirements, next.requirements));
   }
   const nextSkills = new Map(next.skills.map((skill) => [skill.id, skill]));
   for (const { id, requirements } of accepted.skills) {
-    // A skill that leaves the card takes its requirements along, though the agent may go on doing its work.
+    // Removing a skill also removes its requirements, although the agent may still perform it.
     const own = nextSkills.get(id)?.requirements ?? [];
     if (asksAsMuch(own, requirements) || asksAsMuch(both(next.requirements, own), requirements)) continue;
-    found.push(describeShift(`the skill ${quote(id)}`, requirements, own));
+    found.push(describeChange(`the skill ${quote(id)}`, requirements, own));
   }
   return found;
 }
@@ -50,8 +50,9 @@ function describeEndpoint({ binding, version, path, port, tenant }: Endpoint): s
   return `${binding} ${version} at ${place}${tenant === undefined ? '' : ` for tenant ${quote(tenant)}`}`;
 }
 
-function describeShift(subject: string, before: SecurityRequirements, after: SecurityRequirements): string {
-  return `${subject} asked for ${describeRequirements(before)}; now it asks for ${describeRequirements(after)}`;
+function describeChange(subject: string, before: SecurityRequirements, after: SecurityRequirements): string {
+  const [was, now] = [before, after].map((requirements) => describeRequirements(requirements, 'operator'));
+  return `${subject} asked for ${was}; now it asks for ${now}`;
 }
 
 function alternativesOf(requirements: SecurityRequirements): SecurityRequirements {
@@ -69,11 +70,11 @@ function asksAsMuch(next: SecurityRequirements, accepted: SecurityRequirements):
     .every((alternative) => alternativesOf(accepted).some((old) => covers(alternative, old)));
 }
 
-/** Each old demand needs a new one of its own, or two keys could become one. */
+/** Each old scheme must match a different new one. Otherwise one key could replace two. */
 function covers(next: SecurityRequirement, old: SecurityRequirement): boolean {
   const unused = new Set(next);
-  return old.every((demand) => {
-    const match = [...unused].find((candidate) => implies(candidate, demand));
+  return old.every((required) => {
+    const match = [...unused].find((candidate) => implies(candidate, required));
     return match !== undefined && unused.delete(match);
   });
 }
@@ -85,7 +86,7 @@ function implies(next: SchemeRequirement, old: SchemeRequirement): boolean {
 }
 
 function isAsStrict(next: SecurityScheme, old: SecurityScheme): boolean {
-  // Queries end up in logs and cookies are sent unasked, so a key may move only into a header.
+  // Queries end up in logs and browsers send cookies automatically, so a key may move only into a header.
   if (next.kind === 'apiKey' && old.kind === 'apiKey') return next.in === old.in || next.in === 'header';
   if (old.kind === 'bearer' && next.kind === 'apiKey') return next.in === 'header';
   return next.kind === old.kind || (old.kind === 'bearer' && next.kind === 'oauth2');

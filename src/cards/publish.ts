@@ -20,10 +20,10 @@ export interface ServedEndpoint extends Endpoint {
 
 /** Who asks for a card, and where. */
 export interface CardView extends CardContext {
-  /** The card in force, which alone decides endpoints and security. */
+  /** The accepted card. Endpoints and security come from it, even when an extended card is published. */
   readonly card: Card;
   readonly issuers: readonly PublishedIssuer[];
-  /** The skills to show. Left out: all. */
+  /** The skills to show. `undefined` shows all. */
   readonly skills: ReadonlySet<string> | undefined;
   /** Asked for at the agent's own host. */
   readonly viaHost: boolean;
@@ -60,11 +60,11 @@ export function cardFormatFor(userAgent: string | undefined): CardFormat {
 
 /** Rewrites the agent's card, or an extended card from it, as callers of the gateway should see it. */
 export async function publishCard(source: JsonObject, view: CardView): Promise<PublishedCard> {
-  const { config, key, format: shape = 'json' } = view;
-  const rewritten = rewrite(source, view, shape);
-  const unsigned = shape === 'proto-0.3' ? project(rewritten, AGENT_CARD['0.3']) : rewritten;
-  // Signatures cover the 1.0 fields, so on a card that has only those of 0.3 they would vouch for no endpoint.
-  const signer = shape === 'proto-0.3' ? undefined : key;
+  const { config, key, format = 'json' } = view;
+  const rewritten = rewrite(source, view, format);
+  const unsigned = format === 'proto-0.3' ? project(rewritten, AGENT_CARD['0.3']) : rewritten;
+  // Signatures cover the 1.0 fields, so they would not protect the endpoints of a card that has only 0.3 fields.
+  const signer = format === 'proto-0.3' ? undefined : key;
   const signatures = signer && (await signCard(unsigned, signer, `${config.publicUrl}/.well-known/jwks.json`));
   const json = signatures ? { ...unsigned, signatures } : unsigned;
   // ECDSA signs differently each time, so replicas can agree on a tag only if it leaves the signature out.
@@ -72,26 +72,26 @@ export async function publishCard(source: JsonObject, view: CardView): Promise<P
   return { body: Buffer.from(JSON.stringify(json)), etag: `${signer ? 'W/' : ''}"${tag}"`, json };
 }
 
-function rewrite(source: JsonObject, view: CardView, shape: CardFormat): JsonObject {
+function rewrite(source: JsonObject, view: CardView, format: CardFormat): JsonObject {
   const { card } = view;
   const base = publicBase(view, view.viaHost);
   const filter = new AddressFilter(view, [card.source, source], base);
-  const offer = new PublishedSecurity(view, view.issuers);
-  const requirements = requirementFields(offer.forAgent(card), shape);
+  const security = new PublishedSecurity(view, view.issuers);
+  const requirements = requirementFields(security.forAgent(card), format);
   const enforced = new Map(card.skills.map((skill) => [skill.id, skill.requirements]));
   const skills = listedSkills(source)
     .filter(({ id }) => view.skills?.has(id) ?? true)
     .map(({ id, entry }) => ({
       ...describeSkill(id, entry, filter),
-      ...requirementFields(offer.forSkill(enforced.get(id) ?? []), shape),
+      ...requirementFields(security.forSkill(enforced.get(id) ?? []), format),
     }));
   return {
     ...describeAgent(source, filter, base),
     version: typeof source.version === 'string' ? source.version : card.version,
     ...interfaceFields(view, base),
-    securitySchemes: securitySchemes(offer),
+    securitySchemes: securitySchemes(security),
     ...requirements,
-    ...(source.authentication != null && { authentication: authenticationBlock(offer) }),
+    ...(source.authentication != null && { authentication: authenticationBlock(security) }),
     skills,
   };
 }
@@ -119,7 +119,7 @@ function interfaceFields(view: CardView, base: string): JsonObject {
     // With the slash, `../agent/authenticatedExtendedCard` resolves to a path of this agent.
     url: view.legacy && main.binding === 'jsonrpc' ? `${base}${LEGACY_PATH}/` : urlOf(main),
     preferredTransport: BINDING_NAMES[main.binding],
-    // An entry here overrides `url` for the 0.3 client, which so stays off the endpoint that is meant for 0.2.
+    // The 0.3 client prefers an entry here to `url`, so it does not use the endpoint for 0.2.
     additionalInterfaces: older.map((endpoint) => ({
       url: urlOf(endpoint),
       transport: BINDING_NAMES[endpoint.binding],

@@ -1,17 +1,16 @@
-import {
-  type Card,
-  DEFAULT_KEY_HEADER,
-  type SchemeRequirement,
-  type SecurityRequirement,
-  type SecurityRequirements,
-  type SecurityScheme,
+import type {
+  Card,
+  SchemeRequirement,
+  SecurityRequirement,
+  SecurityRequirements,
+  SecurityScheme,
 } from '../a2a/card.ts';
+import { asksForNothing, canReplaceKey, DEFAULT_SCHEMES, isKeyScheme, meetsScheme } from '../a2a/security.ts';
 import type { PublishedIssuer } from '../authn/external-issuer.ts';
 import { anonymousRule } from '../config/config.ts';
-import { asksForNothing } from './requirements.ts';
 import type { CardContext } from './urls.ts';
 
-/** A credential that the published card offers. OAuth2 is one for each issuer. */
+/** A credential that the published card offers. There is one OAuth2 scheme for each issuer. */
 export type PublishedScheme =
   | Exclude<SecurityScheme, { kind: 'oauth2' }>
   | { readonly kind: 'oauth2'; readonly issuer: PublishedIssuer | undefined };
@@ -19,92 +18,86 @@ export type PublishedScheme =
 /** Scopes by scheme name: all of these together. */
 export type PublishedRequirement = ReadonlyMap<string, readonly string[]>;
 
-/** The name that the agent gave a credential, or a made-up one, with the scopes that go with it. */
-interface Wanted {
+/** A `SchemeRequirement` as it will be published. `name` is changed if another credential already has it. */
+interface Candidate {
   readonly name: string;
   readonly credential: PublishedScheme;
   readonly scopes: readonly string[];
 }
 
-/** What takes the place of the static keys in an alternative. */
-type StandIn = 'nothing' | 'oauth2' | 'mtls';
-
-const MUTUAL_TLS = 'mutualTls';
-
-const ANY_CREDENTIAL: SecurityRequirements = [
-  [{ name: 'apiKey', scheme: { kind: 'apiKey', in: 'header', name: DEFAULT_KEY_HEADER }, scopes: [] }],
-  [{ name: 'bearer', scheme: { kind: 'bearer' }, scopes: [] }],
-  [{ name: MUTUAL_TLS, scheme: { kind: 'mtls' }, scopes: [] }],
-];
+/** What an external org may send in place of the keys in an alternative. */
+type Replacement = typeof TOKEN | typeof CERTIFICATE;
+const TOKEN = { kind: 'oauth2' } as const;
+const CERTIFICATE = DEFAULT_SCHEMES.mtls.scheme;
 
 /** Turns what an agent's card asks for into what a caller of the gateway really needs. */
 export class PublishedSecurity {
-  /** By name, each with every scope that is asked of it. Complete once all requirements have been offered. */
+  /** By name, each with every scope that is asked of it. Complete once all requirements have been published. */
   readonly schemes = new Map<string, { readonly credential: PublishedScheme; readonly scopes: Set<string> }>();
   readonly hasExternalOrg: boolean;
   readonly #names = new Map<string, string>();
   readonly #issuers: readonly PublishedIssuer[];
   readonly #seesCertificates: boolean;
-  readonly #admitsAnonymous: boolean;
+  readonly #allowsAnonymous: boolean;
 
   constructor({ config, agent }: CardContext, issuers: readonly PublishedIssuer[]) {
     this.#issuers = issuers;
     this.hasExternalOrg = config.registry.orgs.some(({ external }) => external);
     this.#seesCertificates = typeof config.tls === 'object' || config.trustedProxies?.certificateHeader !== undefined;
-    this.#admitsAnonymous = anonymousRule(config, agent) !== undefined;
+    this.#allowsAnonymous = anonymousRule(config, agent) !== undefined;
   }
 
-  /** A card that asks for nothing is open only where a rule names `anonymous`. */
+  /** A card that asks for nothing is open only if a rule names `anonymous`. */
   forAgent({ requirements }: Card): PublishedRequirement[] {
-    if (!asksForNothing(requirements)) return this.#offer(requirements);
-    const offered = this.#offer([...requirements.filter((demands) => demands.length > 0), ...ANY_CREDENTIAL]);
-    return this.#admitsAnonymous ? [...offered, new Map()] : offered;
+    if (!asksForNothing(requirements)) return this.#publish(requirements);
+    const declared = requirements.filter((alternative) => alternative.length > 0);
+    const published = this.#publish([...declared, ...Object.values(DEFAULT_SCHEMES).map((scheme) => [scheme])]);
+    return this.#allowsAnonymous ? [...published, new Map()] : published;
   }
 
   forSkill(requirements: SecurityRequirements): PublishedRequirement[] {
-    return asksForNothing(requirements) ? [] : this.#offer(requirements);
+    return asksForNothing(requirements) ? [] : this.#publish(requirements);
   }
 
-  #offer(requirements: SecurityRequirements): PublishedRequirement[] {
-    const standIns: StandIn[] = this.hasExternalOrg ? ['nothing', 'oauth2', 'mtls'] : ['nothing'];
-    const variants = standIns.flatMap((standIn) => requirements.flatMap((demands) => this.#vary(demands, standIn)));
-    const possible = variants.filter((wanted) => wanted.every(({ credential }) => this.#canPresent(credential)));
-    // With nothing left the card must still not look open, so it goes on asking for what nobody can give.
-    const listed = possible.length > 0 ? possible : requirements.flatMap((demands) => this.#vary(demands, 'nothing'));
-    const offered = listed.map((wanted) => this.#name(wanted));
-    return [...new Map(offered.map((one) => [JSON.stringify([...one].toSorted(byName)), one])).values()];
+  #publish(requirements: SecurityRequirements): PublishedRequirement[] {
+    const variantsWith = (replacement?: Replacement): Candidate[][] =>
+      requirements.flatMap((alternative) => this.#variants(alternative, replacement));
+    const replacements = this.hasExternalOrg ? [undefined, TOKEN, CERTIFICATE] : [undefined];
+    const usable = replacements.flatMap(variantsWith).filter((all) => all.every((one) => this.#canVerify(one)));
+    // If no alternative can be met, they are published anyway. An empty list would make the agent look open.
+    const published = (usable.length > 0 ? usable : variantsWith()).map((variant) => this.#toRequirement(variant));
+    return [...new Map(published.map((one) => [JSON.stringify([...one].toSorted(byName)), one])).values()];
   }
 
-  /** The ways to meet one alternative: as it stands, and with a token from each issuer where a token will do. */
-  #vary(demands: SecurityRequirement, standIn: StandIn): Wanted[][] {
-    // A credential that the alternative asks for in its own right cannot also replace the key: two factors stay two.
-    if (demands.some(({ scheme }) => scheme.kind === standIn)) return [];
-    if (standIn === 'oauth2' && this.#issuers.length === 0) return [];
-    const needsToken = standIn === 'oauth2' || demands.some(({ scheme }) => scheme.kind === 'oauth2');
+  /** The ways to meet one alternative: as it is written, and with a token from each issuer where a token is accepted. */
+  #variants(alternative: SecurityRequirement, replacement: Replacement | undefined): Candidate[][] {
+    if (replacement && !canReplaceKey(replacement, alternative)) return [];
+    if (replacement === TOKEN && this.#issuers.length === 0) return [];
+    const needsToken = replacement === TOKEN || alternative.some(({ scheme }) => scheme.kind === 'oauth2');
     const issuers = needsToken && this.#issuers.length > 0 ? this.#issuers : [undefined, ...this.#issuers];
-    return issuers.map((issuer) => demands.map((demand) => substitute(demand, standIn, issuer)));
+    return issuers.map((issuer) => alternative.map((required) => toCandidate(required, replacement, issuer)));
   }
 
-  #canPresent({ kind }: PublishedScheme): boolean {
+  #canVerify({ credential: { kind } }: Candidate): boolean {
     return kind !== 'unreadable' && (kind !== 'mtls' || this.#seesCertificates);
   }
 
-  #name(wanted: readonly Wanted[]): PublishedRequirement {
-    const offered = new Map<string, readonly string[]>();
-    for (const demand of wanted) {
-      const name = this.#register(demand);
-      offered.set(name, [...new Set([...(offered.get(name) ?? []), ...demand.scopes])]);
+  #toRequirement(variant: readonly Candidate[]): PublishedRequirement {
+    const requirement = new Map<string, readonly string[]>();
+    for (const candidate of variant) {
+      const name = this.#register(candidate);
+      requirement.set(name, [...new Set([...(requirement.get(name) ?? []), ...candidate.scopes])]);
     }
-    return offered;
+    return requirement;
   }
 
   /** One credential has one name. Clients look credentials up by name, so the agent's own is kept where it can be. */
-  #register({ name: wanted, credential, scopes }: Wanted): string {
+  #register({ name: preferred, credential, scopes }: Candidate): string {
     const identity = JSON.stringify(credential);
     let name = this.#names.get(identity);
     if (name === undefined) {
       const suffix = (credential.kind === 'oauth2' && credential.issuer?.name) || credential.kind;
-      name = wanted;
+      name = preferred;
       while (this.schemes.has(name)) name = `${name}-${suffix}`;
       this.#names.set(identity, name);
       this.schemes.set(name, { credential, scopes: new Set() });
@@ -114,16 +107,16 @@ export class PublishedSecurity {
   }
 }
 
-function substitute(
+function toCandidate(
   { name, scheme, scopes }: SchemeRequirement,
-  standIn: StandIn,
+  replacement: Replacement | undefined,
   issuer: PublishedIssuer | undefined,
-): Wanted {
-  if (scheme.kind === 'oauth2') return { name, credential: { kind: 'oauth2', issuer }, scopes };
-  const carriesKey = scheme.kind === 'apiKey' || scheme.kind === 'bearer';
-  if (carriesKey && standIn === 'mtls') return { name: MUTUAL_TLS, credential: { kind: 'mtls' }, scopes };
-  if (issuer && (scheme.kind === 'bearer' || (carriesKey && standIn === 'oauth2'))) {
-    return { name: `oauth2-${issuer.name}`, credential: { kind: 'oauth2', issuer }, scopes };
+): Candidate {
+  if (scheme.kind === 'oauth2') return { name, credential: { ...TOKEN, issuer }, scopes };
+  const replacedBy = isKeyScheme(scheme) ? replacement : undefined;
+  if (replacedBy === CERTIFICATE) return { name: DEFAULT_SCHEMES.mtls.name, credential: CERTIFICATE, scopes };
+  if (issuer && (replacedBy === TOKEN || meetsScheme(TOKEN, scheme))) {
+    return { name: `oauth2-${issuer.name}`, credential: { ...TOKEN, issuer }, scopes };
   }
   return { name, credential: scheme, scopes };
 }

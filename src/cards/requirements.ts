@@ -1,4 +1,4 @@
-import type { SchemeRequirement, SecurityRequirement, SecurityRequirements, SecurityScheme } from '../a2a/card.ts';
+import type { SchemeRequirement, SecurityRequirement, SecurityRequirements } from '../a2a/card.ts';
 import { scope } from '../config/schema/values.ts';
 import { isObject } from '../core/json.ts';
 import { field, listOf, textsOf } from './fields.ts';
@@ -7,44 +7,44 @@ import { parseAuthentication, parseSchemes, type Schemes, unreadable } from './s
 /** The members in which cards of 0.2 and later, and their skills, say what they ask for. */
 export const SECURITY_FIELDS = ['securitySchemes', 'security', 'securityRequirements'];
 
-/** Comparing two cards multiplies these, and a card is the agent's word. */
+/** A card is untrusted input, and the time to compare two cards grows with the product of these. */
 const MAX_ALTERNATIVES = 32;
-const MAX_DEMANDS = 8;
+const MAX_SCHEMES = 8;
 
 /** The schemes of a card, or of a `security:` block. */
-export function schemesOf(holder: unknown): Schemes {
-  const schemes = parseSchemes(field(holder, 'securitySchemes'));
-  return schemes.size > 0 ? schemes : parseAuthentication(field(holder, 'authentication'));
+export function schemesOf(source: unknown): Schemes {
+  const schemes = parseSchemes(field(source, 'securitySchemes'));
+  return schemes.size > 0 ? schemes : parseAuthentication(field(source, 'authentication'));
 }
 
 /** The requirements of a card, a skill or a `security:` block, in any version's shape. */
-export function parseRequirements(holder: unknown, schemes: Schemes): SecurityRequirements {
-  const current = listOf(field(holder, 'securityRequirements'));
-  const declared = current.length > 0 ? current : listOf(field(holder, 'security'));
+export function parseRequirements(source: unknown, schemes: Schemes): SecurityRequirements {
+  const current = listOf(field(source, 'securityRequirements'));
+  const declared = current.length > 0 ? current : listOf(field(source, 'security'));
   const requirements = declared.map((entry) => parseAlternative(entry, schemes));
-  if (requirements.length > MAX_ALTERNATIVES || requirements.some((demands) => demands.length > MAX_DEMANDS)) {
+  if (requirements.length > MAX_ALTERNATIVES || requirements.some((alternative) => alternative.length > MAX_SCHEMES)) {
     throw new Error(
-      `security lists more than ${MAX_ALTERNATIVES} alternatives, or more than ${MAX_DEMANDS} schemes in one`,
+      `security lists more than ${MAX_ALTERNATIVES} alternatives, or more than ${MAX_SCHEMES} schemes in one`,
     );
   }
   return requirements;
 }
 
-/** What an author means by listing schemes and no requirement. */
+/** For a card that lists schemes but no requirement: any one of the schemes is enough. */
 export function anyOneOf(schemes: Schemes): SecurityRequirements {
   return parseRequirements({ security: [...schemes.keys()] }, schemes);
 }
 
 function parseAlternative(entry: unknown, schemes: Schemes): SecurityRequirement {
-  if (typeof entry === 'string') return [parseDemand(entry, [], schemes)];
+  if (typeof entry === 'string') return [parseSchemeRequirement(entry, [], schemes)];
   if (!isObject(entry)) {
     return [{ name: 'security', scheme: unreadable('a requirement must map scheme names to scopes'), scopes: [] }];
   }
   const named = isObject(entry.schemes) ? entry.schemes : entry;
-  return Object.entries(named).map(([name, scopes]) => parseDemand(name, scopes, schemes));
+  return Object.entries(named).map(([name, scopes]) => parseSchemeRequirement(name, scopes, schemes));
 }
 
-function parseDemand(name: string, declared: unknown, schemes: Schemes): SchemeRequirement {
+function parseSchemeRequirement(name: string, declared: unknown, schemes: Schemes): SchemeRequirement {
   const inProtoForm = isObject(declared) && Object.keys(declared).every((key) => key === 'list');
   const listed = listOf(inProtoForm ? declared.list : declared);
   const scopes = textsOf(listed).flatMap((text) => text.split(' ').filter(Boolean));
@@ -52,34 +52,4 @@ function parseDemand(name: string, declared: unknown, schemes: Schemes): SchemeR
     return { name, scheme: unreadable('its scopes are not a list of scope names'), scopes: [] };
   }
   return { name, scheme: schemes.get(name) ?? unreadable('securitySchemes does not define it'), scopes };
-}
-
-export function asksForNothing(requirements: SecurityRequirements): boolean {
-  return requirements.length === 0 || requirements.some((demands) => demands.length === 0);
-}
-
-export function canBeMet(alternative: SecurityRequirement): boolean {
-  return alternative.every(({ scheme }) => scheme.kind !== 'unreadable');
-}
-
-/** `an API key in header X-Key and a client certificate, or an OAuth2 token with sales.read` */
-export function describeRequirements(requirements: SecurityRequirements): string {
-  const describe = ({ scheme, scopes }: SchemeRequirement): string =>
-    scopes.length > 0 ? `${describeScheme(scheme)} with ${scopes.join(' ')}` : describeScheme(scheme);
-  return requirements.map((demands) => demands.map(describe).join(' and ') || 'nothing').join(', or ') || 'nothing';
-}
-
-function describeScheme(scheme: SecurityScheme): string {
-  switch (scheme.kind) {
-    case 'apiKey':
-      return `an API key in ${scheme.in} ${scheme.name}`;
-    case 'bearer':
-      return 'a bearer token or key';
-    case 'oauth2':
-      return 'an OAuth2 token';
-    case 'mtls':
-      return 'a client certificate';
-    case 'unreadable':
-      return `a scheme that cannot be met (${scheme.why})`;
-  }
 }

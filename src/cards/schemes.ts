@@ -6,7 +6,7 @@ import { field, listOf, plainWord, textField } from './fields.ts';
 
 export type Schemes = ReadonlyMap<string, SecurityScheme>;
 
-/** In 1.0 the member that holds a scheme says what type it has. */
+/** In 1.0, the name of the member that wraps a scheme gives its type. */
 const WRAPPERS = [
   'apiKeySecurityScheme',
   'httpAuthSecurityScheme',

@@ -8,13 +8,16 @@ import type { PublishedRequirement, PublishedScheme, PublishedSecurity } from '.
 export type CardFormat = 'json' | 'proto-0.3' | 'go';
 
 /** The requirements of a card or a skill, under the name that each version gives them. */
-export function requirementFields(offered: readonly PublishedRequirement[], shape: CardFormat): JsonObject {
-  if (offered.length === 0) return {};
-  const inProtoForm = offered.map((demands) => ({
-    schemes: Object.fromEntries([...demands].map(([name, list]) => [name, shape === 'go' ? list : { list }])),
+export function requirementFields(requirements: readonly PublishedRequirement[], format: CardFormat): JsonObject {
+  if (requirements.length === 0) return {};
+  const inProtoForm = requirements.map((alternative) => ({
+    schemes: Object.fromEntries([...alternative].map(([name, list]) => [name, format === 'go' ? list : { list }])),
   }));
-  if (shape === 'proto-0.3') return { security: inProtoForm };
-  return { security: offered.map((demands) => Object.fromEntries(demands)), securityRequirements: inProtoForm };
+  if (format === 'proto-0.3') return { security: inProtoForm };
+  return {
+    security: requirements.map((alternative) => Object.fromEntries(alternative)),
+    securityRequirements: inProtoForm,
+  };
 }
 
 /** Each scheme has its 0.3 members and its 1.0 member side by side, which every SDK reads. */
@@ -28,7 +31,7 @@ export function securitySchemes({ schemes, hasExternalOrg }: PublishedSecurity):
   );
 }
 
-/** For clients of 0.1, which know no other place to look. */
+/** For clients of 0.1, which read only this field. */
 export function authenticationBlock({ schemes }: PublishedSecurity): JsonObject {
   const words = { apiKey: 'ApiKey', bearer: 'Bearer', oauth2: 'OAuth2', mtls: 'mTLS', unreadable: 'Unsupported' };
   const credentials = [...schemes.values()].map(({ credential }) => credential);

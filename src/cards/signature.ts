@@ -14,7 +14,7 @@ export interface CardSigningKey {
 
 const MAX_SIGNATURES = 8;
 
-/** The `signatures` of a card. A verifier needs only one to hold, so each SDK's reading of the card gets its own. */
+/** The `signatures` of a card. SDKs serialize a card differently and accept any one valid signature, so each gets one. */
 export function signCard(
   card: JsonObject,
   { kid, alg, privateKey }: CardSigningKey,
@@ -34,7 +34,7 @@ export async function verifyCard(card: JsonObject, key: KeyObject): Promise<void
   if (!(await isCardSignedBy(card, key))) throw new Error('no signature on the card verifies with cardKey');
 }
 
-/** Whatever key a signature points to is ignored. */
+/** Only the given key is used, never one that a signature names. */
 export async function isCardSignedBy(card: JsonObject, key: KeyObject): Promise<boolean> {
   const signatures = listOf(card.signatures).slice(0, MAX_SIGNATURES);
   // Signers that use no SDK, and those of 0.3, sign the card as it is served.
@@ -47,7 +47,7 @@ export async function isCardSignedBy(card: JsonObject, key: KeyObject): Promise<
   return (await Promise.allSettled(attempts)).some(({ status }) => status === 'fulfilled');
 }
 
-/** The official SDKs sign the 1.0 fields less everything empty. JS writes them by RFC 8785, and Python its own way. */
+/** The official SDKs sign the 1.0 fields without empty values. JS writes them by RFC 8785, and Python its own way. */
 function sdkPayloads(card: JsonObject): string[] {
   const payload = canonical(prune(project(without(card, ['signatures']), AGENT_CARD['1.0'])));
   return [payload, payload.replace(/"(?:[^"\\]|\\.)*"|-?\d[\d.e+-]*/g, asPython)];

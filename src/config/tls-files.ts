@@ -1,11 +1,12 @@
-import { X509Certificate } from 'node:crypto';
+import type { X509Certificate } from 'node:crypto';
 import { createSecureContext, rootCertificates } from 'node:tls';
-import type { Path } from '../core/json.ts';
+import { formatPath, type Path } from '../core/json.ts';
+import { parseCertificates } from '../core/pem.ts';
 import { messageOf } from '../core/refusal.ts';
 import type { Config } from './config.ts';
 import type { Problems } from './problems.ts';
 
-/** What the gateway trusts and shows when it connects to a server: the names of files, or the PEM in them. */
+/** The CA, client certificate and key for connecting to a server: either file names, or the PEM in those files. */
 export interface ClientTls {
   readonly ca?: string | undefined;
   readonly cert?: string | undefined;
@@ -34,21 +35,29 @@ export function readClientTls(
   return { ca, cert, key };
 }
 
-/** Node takes any text for a CA in silence, and takes an empty one to mean the system's. */
-export function readAuthorities(
+/** Checks every certificate, because Node ignores a damaged one and treats an empty file as the system's CAs. */
+export function readCaFile(
   config: Config,
   file: string | undefined,
   setting: Path,
   problems: Problems,
-): string | undefined {
+): { pem: string; certificates: X509Certificate[] } | undefined {
   const pem = file && config.read(file, setting)?.toString();
   if (pem === undefined) return undefined;
+  let fault = 'no certificate';
   try {
-    new X509Certificate(pem);
+    const certificates = parseCertificates(pem);
+    if (certificates.length > 0) return { pem, certificates };
   } catch {
-    problems.add(config.at(...setting), `${file} holds no certificate; expected one or more in PEM form`);
+    fault = 'a damaged certificate';
   }
-  return pem;
+  problems.add(config.at(...setting), `${formatPath(setting)}: ${file} holds ${fault}; expected PEM certificates`);
+  return undefined;
+}
+
+/** The checked text of a CA file, for a TLS connection. */
+export function readAuthorities(...args: Parameters<typeof readCaFile>): string | undefined {
+  return readCaFile(...args)?.pem;
 }
 
 export function besideSystemRoots(ca: string | undefined): string[] | undefined {

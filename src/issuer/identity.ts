@@ -2,7 +2,7 @@ import type { Principal } from '../authn/principal.ts';
 import { type Clock, MINUTE, SECOND } from '../core/clock.ts';
 import type { SigningKeys } from './keys.ts';
 
-/** Not `at+jwt`, so that an agent cannot turn what it receives into a credential. */
+/** Not `at+jwt`, so that an agent cannot use the token as an access token. */
 const IDENTITY_TYPE = 'a2a-identity+jwt';
 const LIFETIME = 5 * MINUTE;
 /** An agent always gets a token with at least two minutes left. */

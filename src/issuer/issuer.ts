@@ -2,8 +2,8 @@ import { type KeyObject, randomUUID } from 'node:crypto';
 import { errors, type JWSHeaderParameters, jwtVerify } from 'jose';
 import { type AccessToken, readBinding, readScopes, tokenExpired } from '../authn/access-token.ts';
 import type { Authenticator } from '../authn/authenticator.ts';
-import { type Account, badCredential, secretId, sha256 } from '../authn/credential.ts';
-import type { AuthRequest } from '../authn/raw-credentials.ts';
+import { badCredential, type Registration, secretId, sha256 } from '../authn/credential.ts';
+import type { AuthRequest } from '../authn/peer.ts';
 import type { Trust } from '../authn/trust.ts';
 import { BUILTIN_ISSUER, type Config } from '../config/config.ts';
 import { type Clock, SECOND } from '../core/clock.ts';
@@ -15,21 +15,17 @@ export interface TokenReply {
   readonly status: number;
   readonly headers: Record<string, string>;
   readonly body: object;
-  /** For the audit log: who got a token, or the OAuth error code and what the operator may know of its cause. */
+  /** For the audit log: who got a token, or the OAuth error code and its cause, for the operator. */
   readonly caller?: string;
   readonly error?: string;
   readonly detail?: string | undefined;
 }
 
 /** A client that has authenticated. */
-interface Client {
-  readonly account: Account;
+interface Client extends Registration {
   readonly secret: string | undefined;
   readonly fingerprint: string | undefined;
-  readonly expires: number;
 }
-
-type ClientChecks = Pick<Authenticator, 'certificateOf' | 'countFailure'>;
 
 const ACCESS_TOKEN_TYPE = 'at+jwt';
 const NO_STORE = { 'cache-control': 'no-store', pragma: 'no-cache' };
@@ -77,13 +73,17 @@ export class BuiltinIssuer {
   };
 
   /** Answers a POST to /oauth/token. */
-  async token(request: AuthRequest, body: Buffer, checks: ClientChecks): Promise<TokenReply> {
+  async token(
+    request: AuthRequest,
+    body: Buffer,
+    authenticator: Pick<Authenticator, 'countFailure'>,
+  ): Promise<TokenReply> {
     try {
-      const asked = parseTokenRequest(request, body);
-      return await this.#grant(this.#authenticate(asked, checks.certificateOf(request)), asked);
+      const parsed = parseTokenRequest(request, body);
+      return await this.#grant(await this.#authenticate(parsed, request), parsed);
     } catch (error) {
       if (error instanceof OAuthError) return failure(400, error.code, error.message);
-      if (error instanceof Refusal) return refused(await checks.countFailure(request, error));
+      if (error instanceof Refusal) return refused(await authenticator.countFailure(request, error));
       throw error;
     }
   }
@@ -105,7 +105,7 @@ export class BuiltinIssuer {
     }
     if (name !== 'oauth-protected-resource') return undefined;
     if (isRoot) return this.#resourceMetadata(undefined);
-    // A client compares `resource` with the URL it started from, trailing slash and all.
+    // A client compares `resource` with the URL it started from, including any trailing slash.
     const resource = rests.map((rest) => publicUrl + rest).find((url) => this.#agentAt(url) !== undefined);
     return resource === undefined ? undefined : { ...this.#resourceMetadata(this.#agentAt(resource)), resource };
   }
@@ -124,12 +124,12 @@ export class BuiltinIssuer {
     };
   }
 
-  /** RFC 9728, for an agent or for the gateway's own pages. */
+  /** RFC 9728, for an agent or for the gateway's own endpoints. */
   #resourceMetadata(agent: string | undefined): object {
     const { config, trust } = this;
     return {
       resource: agent === undefined ? config.publicUrl : `${config.publicUrl}/agents/${agent}`,
-      authorization_servers: [...trust.issuersOf(agent)].map(
+      authorization_servers: [...trust.tokens.issuersOf(agent)].map(
         (name) => config.issuers[name]?.issuer ?? config.publicUrl,
       ),
       bearer_methods_supported: ['header'],
@@ -138,39 +138,44 @@ export class BuiltinIssuer {
   }
 
   /** An unknown client and a wrong secret take the same steps and get the same answer. */
-  #authenticate({ clientId, secret }: TokenRequest, certificate: ReturnType<ClientChecks['certificateOf']>): Client {
+  async #authenticate({ clientId, secret }: TokenRequest, request: AuthRequest): Promise<Client> {
+    const { certificates, tokens } = this.trust;
+    const [chain] = certificates.read(request);
+    const certificate = chain && (await certificates.verify(chain, { clock: this.clock }));
     const id = secret === undefined ? undefined : secretId(sha256(secret));
+    // A token obtained with a certificate is bound to it, and the certificate's expiry is checked on each use.
     const found =
       id === undefined
-        ? certificate && { account: certificate.account, expires: Number.POSITIVE_INFINITY }
-        : this.trust.secrets.get(id);
+        ? certificate && { caller: certificate.caller, expires: Number.POSITIVE_INFINITY }
+        : tokens.secrets.get(id);
     const refuse = (detail: string): Refusal => badCredential('client authentication failed', { detail });
 
     if (!found) throw refuse(id === undefined ? 'neither a secret nor a certificate was sent' : 'unknown secret');
-    const owner = found.account.caller.id;
+    const owner = found.caller.id;
     if (clientId !== owner) throw refuse(`the credential is that of ${owner}, which must be the client_id`);
     if (this.clock() >= found.expires) throw refuse(`this secret of ${owner} has expired`);
-    if (certificate && certificate.account.caller.id !== owner) {
-      throw refuse(`the secret is that of ${owner}, the certificate that of ${certificate.account.caller.id}`);
+    if (certificate && certificate.caller.id !== owner) {
+      throw refuse(`the secret is that of ${owner}, the certificate that of ${certificate.caller.id}`);
     }
     return { ...found, secret: id, fingerprint: certificate?.fingerprint };
   }
 
   async #grant(
-    { account, secret, fingerprint, expires }: Client,
+    { caller, secret, fingerprint, expires }: Client,
     { scopes, resources }: TokenRequest,
   ): Promise<TokenReply> {
     const { publicUrl, oauth } = this.config;
-    const { id } = account.caller;
-    const excess = scopes?.find((scope) => !account.scopes.has(scope));
+    const { id } = caller;
+    const excess = scopes?.find((scope) => !caller.scopes.includes(scope));
     if (excess !== undefined) throw new OAuthError('invalid_scope', `${id} may not have the scope ${quote(excess)}`);
-    const stray = resources.find((url) => url.replace(/\/$/, '') !== publicUrl && this.#agentAt(url) === undefined);
-    if (stray !== undefined) throw new OAuthError('invalid_target', `${quote(stray)} is not an agent of this gateway`);
+    const unknown = resources.find((url) => url.replace(/\/$/, '') !== publicUrl && this.#agentAt(url) === undefined);
+    if (unknown !== undefined)
+      throw new OAuthError('invalid_target', `${quote(unknown)} is not an agent of this gateway`);
 
     const now = this.clock();
     const iat = Math.floor(now / SECOND);
     const lifetime = Math.ceil(Math.min(oauth.tokenLifetime, this.keys.retentionMs, expires - now) / SECOND);
-    const scope = [...new Set(scopes ?? account.scopes)].join(' ') || undefined;
+    const scope = [...new Set(scopes ?? caller.scopes)].join(' ') || undefined;
     const audiences = [...new Set(resources.map((url) => url.replace(/\/$/, '')))];
     const token = await this.keys.sign(ACCESS_TOKEN_TYPE, {
       iss: publicUrl,

@@ -24,7 +24,7 @@ interface Generation extends SigningKey {
 interface Options {
   readonly clock: Clock;
   readonly log: Log;
-  /** Zero keeps one key for good. */
+  /** Zero turns rotation off. */
   readonly rotationMs: number;
 }
 
@@ -32,11 +32,11 @@ const OLDEST = 'signing-key:oldest';
 const recordKey = (generation: number): string => `signing-key:${generation}`;
 
 /**
- * The gateway's signing keys, as numbered generations that replicas agree on by claiming them. The next key is always
- * published before it signs, and an old one stays published after it has stopped, so no verifier meets an unknown key.
+ * The gateway's signing keys, in numbered generations. The first replica to store a generation decides its key. A key is
+ * published before it starts to sign and stays published afterwards, so a verifier never sees an unknown key.
  */
 export class SigningKeys {
-  /** How long a key still verifies after it has stopped signing. Nothing signed may last longer. */
+  /** How long a key still verifies after it has stopped signing. No token may be valid for longer. */
   readonly retentionMs: number;
   /** Oldest first. */
   #generations: readonly Generation[] = [];
@@ -53,11 +53,11 @@ export class SigningKeys {
     const keys = new SigningKeys(records, options);
     await keys.refresh();
     const interval = Math.max(100, Math.min(MINUTE, options.rotationMs / 4 || MINUTE));
-    const complain = (error: unknown): void => {
+    const warn = (error: unknown): void => {
       const { message, options: about } = asRefusal(error);
       options.log.warn({ problem: about.detail ?? message }, 'signing keys not refreshed');
     };
-    keys.#timer = setInterval(() => void keys.refresh().catch(complain), interval).unref();
+    keys.#timer = setInterval(() => void keys.refresh().catch(warn), interval).unref();
     return keys;
   }
 
@@ -105,12 +105,12 @@ export class SigningKeys {
     clearInterval(this.#timer);
   }
 
-  /** With rotation off, keys made while it was on are still followed. */
+  /** With rotation off, keys that were created while it was on are still loaded. */
   async #hasSuccessor({ number }: Generation): Promise<boolean> {
     return this.options.rotationMs > 0 || (await this.records.get([recordKey(number + 1)]))[0] !== undefined;
   }
 
-  /** Offers the key we already hold, if any, so that a store that lost its data gets the same keys back. */
+  /** Stores the key already in memory, if there is one, so that a store that lost its data gets the same keys back. */
   async #claim(number: number, from: number): Promise<Generation> {
     const held = this.#generations.find((generation) => generation.number === number);
     const record = await this.records.claim(recordKey(number), held?.record ?? newRecord(from));

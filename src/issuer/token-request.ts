@@ -1,4 +1,4 @@
-import type { AuthRequest } from '../authn/raw-credentials.ts';
+import type { AuthRequest } from '../authn/peer.ts';
 import { quote } from '../core/refusal.ts';
 
 /** An error of RFC 6749 §5.2 or RFC 8707, other than a client that failed to authenticate. */
@@ -14,7 +14,7 @@ export class OAuthError extends Error {
 /** A well-formed client_credentials request, not yet authenticated. */
 export interface TokenRequest {
   readonly clientId: string | undefined;
-  /** Nothing for tls_client_auth. */
+  /** `undefined` for tls_client_auth. */
   readonly secret: string | undefined;
   readonly scopes: readonly string[] | undefined;
   readonly resources: readonly string[];

@@ -3,6 +3,7 @@ import { AsnConvert } from '@peculiar/asn1-schema';
 import * as asn from '@peculiar/asn1-x509';
 import * as x509 from '@peculiar/x509';
 import { describe, expect, test } from 'vitest';
+import { readClientTls } from '../../src/config/tls-files.ts';
 import { DAY } from '../../src/core/clock.ts';
 import { Authority, type CertificateOptions, type Issued, selfSigned } from '../support/pki.ts';
 import { compile, mtls, peerOf, requestOf, rig, tlsListener } from './rig.ts';
@@ -91,7 +92,7 @@ const CHAINS: [string, boolean, () => Promise<Issued>][] = [
 ];
 
 describe('a chain', () => {
-  test.each(CHAINS)('with %s is judged as OpenSSL judges it', async (_, sound, make) => {
+  test.each(CHAINS)('with %s gets the same result as in OpenSSL', async (_, sound, make) => {
     const gateway = await rig({ orgs }, files);
     const { peer, authorized } = await (await tlsListener(acme.pem))(await make());
     expect(authorized).toBe(sound);
@@ -120,14 +121,14 @@ describe('a chain', () => {
     expect(await gateway.outcome({ peer: await peerOf(await prod(globex, { cn: 'etl' })) })).toBe('globex/etl');
   });
 
-  test('may end at an intermediate, which does not vouch for its siblings', async () => {
+  test('may end at an intermediate, and then its siblings are not trusted', async () => {
     const [ours, theirs] = await Promise.all([acme.intermediate('Ours'), acme.intermediate('Theirs')]);
     const gateway = await rig({ orgs }, { ...files, 'acme.pem': ours.pem });
     expect(await gateway.outcome({ peer: await peerOf(await prod(ours)) })).toBe('acme/prod');
     expect(await gateway.outcome({ peer: await peerOf(await prod(theirs)) })).toBe('bad_credential');
   });
 
-  test.each(['TLSv1.2', 'TLSv1.3'])('is not conjured up by resuming a %s session', async (maxVersion) => {
+  test.each(['TLSv1.2', 'TLSv1.3'])('does not change on resuming a %s session', async (maxVersion) => {
     const gateway = await rig({ orgs }, files);
     const dial = await tlsListener(acme.pem);
     for (const [client, expected] of [
@@ -164,7 +165,7 @@ describe('a revocation list', () => {
     const clients = await Promise.all([prod(good), prod(bad), prod(good), globex.client({ cn: 'etl' })]);
     const peers = await Promise.all(clients.map(peerOf));
     const gateway = await rig({ orgs }, files);
-    const streams = await Promise.all(peers.map((peer) => gateway.admit({ peer })));
+    const streams = await Promise.all(peers.map((peer) => gateway.authenticate({ peer })));
 
     const lists = (await acme.crl([bad.issued])) + (await good.crl([clients[0]]));
     await gateway.reload(listed, { ...files, 'acme.pem': acme.pem + good.pem + bad.pem, 'acme.crl': lists });
@@ -204,6 +205,25 @@ describe('a revocation list', () => {
     expect(trust.expiries[1]).toEqual({ kind: 'crl', name: 'acme: acme.crl', at: nextUpdate });
   });
 
+  test.each([
+    ['ECDSA', { algorithm: { namedCurve: 'P-384' } }],
+    ['RSA', { type: 'rsa', algorithm: { hash: 'SHA-512' } }],
+    ['RSA-PSS', { type: 'rsa', algorithm: { name: 'RSA-PSS', hash: 'SHA-384' } }],
+    ['Ed25519', { algorithm: { name: 'Ed25519' } }],
+  ] as const)('signed with %s is accepted only from the key of its CA', async (_, options) => {
+    const [ca, sameName, otherType] = await Promise.all([
+      acme.intermediate('Issuing', options),
+      acme.intermediate('Issuing', options),
+      acme.intermediate('Issuing', 'type' in options ? {} : { type: 'rsa' }),
+    ]);
+    const errors = async (signer: Authority) =>
+      (await compile(listed, { ...files, 'acme.pem': ca.pem, 'acme.crl': await signer.crl() })).problems.errors;
+    expect(await errors(ca)).toEqual([]);
+    for (const signer of [sameName, otherType]) {
+      expect(await errors(signer)).toMatchObject([{ message: expect.stringMatching(/is not signed by/) }]);
+    }
+  });
+
   test('that is garbled or forged is a config error', async () => {
     for (const content of ['nonsense', await (await Authority.create('Acme CA')).crl()]) {
       const { problems } = await compile(listed, { ...files, 'acme.crl': content });
@@ -222,6 +242,13 @@ test.each([
   expect(problems.errors).toMatchObject([{ message: expect.stringContaining('acme.pem') }]);
 });
 
+test("a server's CA file is a config error if any certificate in it is damaged", async () => {
+  const damaged = acme.pem + globex.pem.replace(/\n.{64}/, '');
+  const { config, problems } = await compile({}, { 'ca.pem': damaged });
+  readClientTls(config, { ca: 'ca.pem' }, ['redis', 'tls'], problems);
+  expect(problems.errors).toMatchObject([{ message: expect.stringContaining('ca.pem holds a damaged certificate') }]);
+});
+
 describe('behind a balancer', async () => {
   const issuing = await acme.intermediate();
   const client = await prod(issuing);
@@ -236,7 +263,7 @@ describe('behind a balancer', async () => {
     ['base64 DER', { 'x-cert': `${leaf},${above}` }],
     ['RFC 9440', { 'client-cert': `:${leaf}:`, 'client-cert-chain': `:${above}:` }],
     ['Envoy XFCC', { xfcc: `Hash=${client.sha256};Chain="${escaped}";Subject="CN=a,O=\\";Chain=x";URI=${SAN}` }],
-  ])('%s is believed from the balancer alone', async (_, headers) => {
+  ])('%s is trusted only from the proxy', async (_, headers) => {
     const gateway = await behind(Object.keys(headers)[0]!);
     expect(await gateway.outcome({ headers, peer: from('10.1.1.1') })).toBe('acme/prod');
     expect(await gateway.outcome({ headers, peer: from('192.0.2.1') })).toBe('anonymous');

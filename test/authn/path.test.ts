@@ -5,10 +5,10 @@ import * as asn from '@peculiar/asn1-x509';
 import * as x509 from '@peculiar/x509';
 import { describe, expect, test } from 'vitest';
 import { chainOf } from '../../src/authn/peer.ts';
-import { pemBlocks } from '../../src/authn/pem.ts';
 import { compileTrust } from '../../src/authn/trust.ts';
 import { weakKeyIn } from '../../src/authn/x509/strength.ts';
 import { DAY } from '../../src/core/clock.ts';
+import { parseCertificates } from '../../src/core/pem.ts';
 import { messageOf } from '../../src/core/refusal.ts';
 import { configFrom } from '../support/config.ts';
 import { Authority, type CertificateOptions, type Issued, selfSigned } from '../support/pki.ts';
@@ -23,10 +23,10 @@ async function verdict({ cert }: Issued, { crl = [] as string[], certs = {} } = 
   const orgs = { acme: { ca: 'ca.pem', crl: Object.keys(lists), callers: { prod } } };
   const { config, problems } = configFrom({ agents: {}, orgs }, {}, { 'ca.pem': root.pem, ...lists });
   const trust = await compileTrust(config, problems);
-  const chain = chainOf(pemBlocks(cert, 'CERTIFICATE').map((der) => new X509Certificate(der)))!;
+  const chain = chainOf(parseCertificates(cert))!;
   try {
     problems.throwIfAny();
-    return trust.certificates.verify(chain, Date.now()).account.caller.id;
+    return (await trust.certificates.verify(chain, { clock: Date.now })).caller.id;
   } catch (error) {
     return messageOf(error);
   }

@@ -47,16 +47,16 @@ describe('API keys', () => {
     const gateway = await rig({
       orgs: { a: { callers: { b: { keys: [hashed('old', { expires }), hashed('new')] } } } },
     });
-    const stream = await gateway.admit({ headers: key('old') });
+    const stream = await gateway.authenticate({ headers: key('old') });
     gateway.advance(8 * DAY);
     expect((await gateway.recheck(stream))?.message).toMatch(/API key expired/);
     expect(await gateway.outcome({ headers: key('old') })).toBe('bad_credential');
     expect(await gateway.outcome({ headers: key('new') })).toBe('a/b');
   });
 
-  test('give the same principal at once on every call', async () => {
-    const { authenticator, admission } = await rig({ orgs });
-    const [request, sales] = [requestOf({ headers: key('ledger-key') }), admission()];
+  test('give the same principal on every call', async () => {
+    const { authenticator, requirements } = await rig({ orgs });
+    const [request, sales] = [requestOf({ headers: key('ledger-key') }), requirements()];
     const first = await authenticator.authenticate(request, sales);
     expect(first).toMatchObject({ credential: 'key', scopes: new Set(['sales.read']) });
     expect(await authenticator.authenticate(request, sales)).toBe(first);
@@ -128,18 +128,18 @@ describe('requirements', () => {
 
   test('of a skill are checked against the same credentials', async () => {
     const gateway = await rig({ orgs });
-    const principal = await gateway.admit({ headers: key('ledger-key') });
+    const principal = await gateway.authenticate({ headers: key('ledger-key') });
     expect(principal.unmet([[headerKey]])).toBeUndefined();
     expect(principal.unmet([[mtls()]])?.reason).toBe('insufficient_credential');
-    expect((await gateway.admit({})).unmet([[headerKey]])?.reason).toBe('no_credential');
+    expect((await gateway.authenticate({})).unmet([[headerKey]])?.reason).toBe('no_credential');
   });
 
   test('that cannot be read are never met, and the operator is told what to set', async () => {
     const gateway = await rig({ orgs });
     const card = [[{ name: 'sso', scheme: { kind: 'unreadable', why: 'unknown type' }, scopes: [] }]] as const;
     expect(await gateway.outcome({ card, headers: key('ledger-key') })).toBe('insufficient_credential');
-    expect(gateway.admission({ card }).unmeetable).toMatch(/unknown type.*set agents.sales.security/);
-    expect(gateway.admission({ card: [...card, [mtls()]] }).unmeetable).toBeUndefined();
+    expect(gateway.requirements({ card }).unmeetable).toMatch(/unknown type.*set agents.sales.security/);
+    expect(gateway.requirements({ card: [...card, [mtls()]] }).unmeetable).toBeUndefined();
   });
 
   test('name every place that must be stripped', async () => {
@@ -183,16 +183,16 @@ describe('an open stream', () => {
     ['nothing changes', ledger, undefined],
     ['its key is removed', { ...ledger, keys: [] }, 'bad_credential'],
     ['its scopes narrow', { ...ledger, scopes: [] }, 'missing_scope'],
-  ])('is judged again when %s', async (_, entry, reason) => {
+  ])('is checked again when %s', async (_, entry, reason) => {
     const gateway = await rig({ orgs });
-    const stream = await gateway.admit({ headers: key('ledger-key') });
+    const stream = await gateway.authenticate({ headers: key('ledger-key') });
     await gateway.reload({ orgs: { finance: { callers: { ledger: entry } } } });
     expect((await gateway.recheck(stream))?.reason).toBe(reason);
   });
 
   test('ends when its key passes to another caller', async () => {
     const gateway = await rig({ orgs });
-    const stream = await gateway.admit({ headers: key('ledger-key') });
+    const stream = await gateway.authenticate({ headers: key('ledger-key') });
     await gateway.reload({ orgs: { finance: { callers: { other: ledger } } } });
     expect((await gateway.recheck(stream))?.reason).toBe('bad_credential');
   });
@@ -208,6 +208,14 @@ describe('failed attempts', () => {
     expect(outcomes).toEqual(['bad_credential', 'bad_credential', 'throttled', 'finance/ledger']);
     expect((await gateway.refusal(from('192.0.2.7', 'd'))).options.retryAfterSeconds).toBeGreaterThan(0);
     expect(await gateway.outcome(from('192.0.2.8', 'a'))).toBe('bad_credential');
+  });
+
+  test('are still counted after a reload', async () => {
+    const settings = { orgs, limits: { failedAttempts: 1 } };
+    const gateway = await rig(settings);
+    await gateway.outcome(from('192.0.2.7', 'a'));
+    await gateway.reload(settings);
+    expect(await gateway.outcome(from('192.0.2.7', 'b'))).toBe('throttled');
   });
 
   test('count a whole IPv6 network as one address', async () => {

@@ -90,8 +90,8 @@ export async function rig(settings: object, files: Record<string, unknown> = {},
     return config;
   }
   const config = await load(settings);
-  const admission = ({ agent = 'sales', card = [] }: Sent = {}) => compileAuthRequirements(config, agent, card, []);
-  const admit = async (sent: Sent) => authenticator.authenticate(requestOf(sent), admission(sent));
+  const requirements = ({ agent = 'sales', card = [] }: Sent = {}) => compileAuthRequirements(config, agent, card, []);
+  const authenticate = async (sent: Sent) => authenticator.authenticate(requestOf(sent), requirements(sent));
 
   return {
     get authenticator() {
@@ -102,8 +102,8 @@ export async function rig(settings: object, files: Record<string, unknown> = {},
     },
     keys,
     clock,
-    admission,
-    admit,
+    requirements,
+    authenticate,
     reload: load,
     /** The refusal that would end this principal's stream, if any. */
     recheck: (principal: Principal) =>
@@ -114,12 +114,12 @@ export async function rig(settings: object, files: Record<string, unknown> = {},
     advance: (ms: number) => void (offset += ms),
     /** The caller's id, or the reason for refusing. */
     outcome: (sent: Sent) =>
-      admit(sent).then(
+      authenticate(sent).then(
         ({ caller }) => caller.id,
         (refusal: Refusal) => refusal.reason ?? Promise.reject(refusal),
       ),
     refusal: (sent: Sent) =>
-      admit(sent).then(
+      authenticate(sent).then(
         ({ caller }) => Promise.reject(new Error(`${caller.id} was admitted`)),
         (refusal: Refusal) => refusal,
       ),

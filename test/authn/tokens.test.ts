@@ -27,10 +27,10 @@ const calls = (path: string) => idp.requests.filter((seen) => seen === path).len
 const introspections = () => calls('/token/introspection');
 
 describe.each(['jwt', 'opaque'] as const)('a token (%s)', (format) => {
-  test('admits its caller with its own scopes, and then at once from the cache', async () => {
-    const { authenticator, admission } = await rig(settings());
+  test('authenticates its caller with its own scopes, and then from the cache', async () => {
+    const { authenticator, requirements } = await rig(settings());
     const request = requestOf({ headers: bearing(await idp.token('acme-batch', { format, scope: 'sales.read' })) });
-    const sales = admission({ card: [[oauth('sales.read')]] });
+    const sales = requirements({ card: [[oauth('sales.read')]] });
     const principal = await authenticator.authenticate(request, sales);
     expect(principal).toMatchObject({
       caller: { id: 'acme/batch' },
@@ -72,7 +72,7 @@ describe.each(['jwt', 'opaque'] as const)('a token (%s)', (format) => {
   test('stops with its caller, and with a changed audience', async () => {
     const gateway = await rig(settings());
     const headers = bearing(await idp.token('acme-batch', { format }));
-    const stream = await gateway.admit({ headers });
+    const stream = await gateway.authenticate({ headers });
     await gateway.reload({
       ...settings(),
       orgs: { acme: { callers: { rest: { tokens: { issuer: 'corp', subject: 'x' } } } } },
@@ -177,7 +177,7 @@ describe("an issuer's keys", () => {
     expect(calls('/jwks') - before).toBe(1);
   });
 
-  test('ride out an outage and a reload up to the stale limit, and then the answer is 503', async () => {
+  test('are used through an outage and a reload up to the stale limit, and then the answer is 503', async () => {
     const gateway = await rig(settings());
     const headers = bearing(await idp.sign({ ...own, exp: Math.floor((Date.now() + 3 * HOUR) / SECOND) }));
     idp.setDown(true);
@@ -206,14 +206,14 @@ describe('introspection', () => {
     const gateway = await rig(settings());
     const [first, next] = await Promise.all([1, 2].map(() => idp.token('acme-batch', { format: 'opaque' })));
     const before = introspections();
-    await Promise.all([1, 2, 3].map(() => gateway.admit({ headers: bearing(first!) })));
+    await Promise.all([1, 2, 3].map(() => gateway.authenticate({ headers: bearing(first!) })));
     expect(introspections() - before).toBe(1);
     idp.setDown(true);
     expect(await gateway.outcome({ headers: bearing(first!) })).toBe('acme/batch');
     expect(await gateway.outcome({ headers: bearing(next!) })).toBe('issuer_unavailable');
   });
 
-  test('never shows an issuer what cannot be its token', async () => {
+  test('never sends an issuer what cannot be its token', async () => {
     const [any, prefixed] = [
       await rig(settings()),
       await rig(settings({ introspection: { ...idp.introspection, prefix: 'corp_' } })),
@@ -239,7 +239,7 @@ describe('introspection', () => {
     expect((await mistyped.refusal({ headers })).options.fix).toMatch(/clientId and clientSecret/);
   });
 
-  test('still admits a new token from a throttled address', async () => {
+  test('still accepts a new token from a throttled address', async () => {
     const gateway = await rig({ ...settings(), limits: { failedAttempts: 1 } });
     await gateway.outcome({ headers: bearing('guess-1') });
     expect(await gateway.outcome({ headers: bearing('guess-2') })).toBe('throttled');
@@ -251,7 +251,7 @@ describe('introspection', () => {
   test('ends a stream whose token was revoked, but not for an outage', async () => {
     const gateway = await rig(settings());
     const token = await idp.token('acme-batch', { format: 'opaque' });
-    const stream = await gateway.admit({ headers: bearing(token) });
+    const stream = await gateway.authenticate({ headers: bearing(token) });
     await idp.revoke(token);
     idp.setDown(true);
     gateway.advance(MINUTE);
@@ -261,6 +261,16 @@ describe('introspection', () => {
     idp.setDown(false);
     gateway.advance(MINUTE);
     expect((await gateway.recheck(stream))?.reason).toBe('bad_credential');
+  });
+
+  test('ends a stream once an outage has lasted past the expiry of its token', async () => {
+    const gateway = await rig(settings());
+    const stream = await gateway.authenticate({
+      headers: bearing(await idp.token('acme-batch', { format: 'opaque' })),
+    });
+    idp.setDown(true);
+    gateway.advance(11 * MINUTE);
+    expect((await gateway.recheck(stream))?.message).toMatch(/token expired/);
   });
 
   test('by two issuers needs prefixes that tell their tokens apart', async () => {
@@ -273,7 +283,7 @@ describe('introspection', () => {
   });
 });
 
-test('cards are offered the issuers that each agent trusts', async () => {
+test('cards list the issuers that each agent trusts', async () => {
   const { authenticator } = await rig(settings());
   expect(authenticator.publishedIssuers('sales').map(({ name, tokenUrl }) => [name, tokenUrl])).toEqual([
     ['builtin', 'https://gateway.example/oauth/token'],

@@ -14,13 +14,13 @@ const [idp, certificate] = await Promise.all([startIdp(), selfSigned()]);
 afterAll(() => idp.close());
 
 /** What the caller puts on a request. Each of its credentials has the scope `held`, and none has `lacked`. */
-interface Hand {
+interface Credentials {
   keys: string[];
   bearer: 'key' | 'token' | undefined;
   certificate: boolean;
 }
 
-const hands: Hand[] = [[], ['X-Key'], ['key'], ['X-API-Key'], ['X-Key', 'key']].flatMap((keys) =>
+const combinations: Credentials[] = [[], ['X-Key'], ['key'], ['X-API-Key'], ['X-Key', 'key']].flatMap((keys) =>
   ([undefined, 'key', 'token'] as const).flatMap((bearer) =>
     [false, true].map((certificate) => ({ keys, bearer, certificate })),
   ),
@@ -31,12 +31,12 @@ const alternative = fc.dictionary(fc.constantFrom(...Object.keys(securitySchemes
 const security = fc.array(alternative, { maxLength: 3 });
 
 /** Whether a client that reads the published card would take these credentials to be enough. */
-function looksEnough(hand: Hand, offered: Record<string, string[]>[], schemes: Record<string, any>) {
+function looksEnough(credentials: Credentials, offered: Record<string, string[]>[], schemes: Record<string, any>) {
   const has = (scheme: any) =>
-    (scheme?.type === 'apiKey' && hand.keys.includes(scheme.name)) ||
-    (scheme?.type === 'http' && hand.bearer !== undefined) ||
-    (scheme?.type === 'oauth2' && hand.bearer === 'token') ||
-    (scheme?.type === 'mutualTLS' && hand.certificate);
+    (scheme?.type === 'apiKey' && credentials.keys.includes(scheme.name)) ||
+    (scheme?.type === 'http' && credentials.bearer !== undefined) ||
+    (scheme?.type === 'oauth2' && credentials.bearer === 'token') ||
+    (scheme?.type === 'mutualTLS' && credentials.certificate);
   return offered.some((demands) =>
     Object.entries(demands).every(([name, asked]) => has(schemes[name]) && !asked.includes('lacked')),
   );
@@ -53,22 +53,22 @@ it.each([
     scopes: ['held'],
   };
   const orgs = { acme: { external, callers: { prod: caller } } };
-  const { admit, authenticator } = await rig({ orgs, issuers: { corp: idp.config } });
+  const { authenticate, authenticator } = await rig({ orgs, issuers: { corp: idp.config } });
   const setup = { gateway: { tls: { cert: 'cert.pem', key: 'key.pem' }, orgs: { acme: { external } } } };
   const token = await idp.sign({ sub: 'client', client_id: 'client', scope: 'held' });
   const peer = await peerOf(certificate);
 
-  const accepts = (hand: Hand, card: SecurityRequirements) => {
+  const accepts = (credentials: Credentials, card: SecurityRequirements) => {
     const sent: Sent = {
       card,
       headers: {
-        ...Object.fromEntries(hand.keys.map((name) => [name.toLowerCase(), 'secret'])),
-        ...(hand.bearer && bearing(hand.bearer === 'key' ? 'secret' : token)),
+        ...Object.fromEntries(credentials.keys.map((name) => [name.toLowerCase(), 'secret'])),
+        ...(credentials.bearer && bearing(credentials.bearer === 'key' ? 'secret' : token)),
       },
-      query: hand.keys.includes('key') ? 'key=secret' : '',
-      ...(hand.certificate && { peer }),
+      query: credentials.keys.includes('key') ? 'key=secret' : '',
+      ...(credentials.certificate && { peer }),
     };
-    return admit(sent).then(
+    return authenticate(sent).then(
       (principal) => principal.caller.id === 'acme/prod',
       () => false,
     );
@@ -79,12 +79,15 @@ it.each([
     const { requirements } = parseCard(source, setUp(setup));
     const { json } = await publish(source, setup, { issuers: authenticator.publishedIssuers('sales') });
     const isOpen = requirements.some((demands) => demands.length === 0);
-    for (const hand of hands) {
-      const isKeyAlone = hand.bearer !== 'token' && !hand.certificate;
-      const promised = looksEnough(hand, json.security, json.securitySchemes) && !(external && isKeyAlone);
+    for (const credentials of combinations) {
+      const isKeyAlone = credentials.bearer !== 'token' && !credentials.certificate;
+      const promised = looksEnough(credentials, json.security, json.securitySchemes) && !(external && isKeyAlone);
       // An open agent takes any credential that names a caller, in more combinations than are worth listing.
       if (isOpen && !promised) continue;
-      expect({ hand, accepted: await accepts(hand, requirements) }).toEqual({ hand, accepted: promised });
+      expect({ credentials, accepted: await accepts(credentials, requirements) }).toEqual({
+        credentials,
+        accepted: promised,
+      });
     }
   });
   await fc.assert(property, RUNS);

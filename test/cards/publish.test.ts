@@ -142,7 +142,7 @@ describe('security', () => {
     });
   });
 
-  it('lists the stand-ins for a key, on skills too, only if an org is external', async () => {
+  it('lists the replacements for a key, on skills too, only if an org is external', async () => {
     const source = secured([{ key: [] }], { skills: [{ id: 'price', security: [{ key: ['price'] }] }] });
     expect((await publish(source, { gateway: TLS }, { issuers: [CORP] })).json.security).toEqual([{ key: [] }]);
     const { json } = await publish(source, { gateway: EXTERNAL }, { issuers: [CORP] });
@@ -154,7 +154,7 @@ describe('security', () => {
     ]);
   });
 
-  it('lets no certificate stand in for the key that must come with it', async () => {
+  it('lets no certificate replace the key that must come with it', async () => {
     const { json } = await publish(secured([{ key: [], cert: [] }]), { gateway: EXTERNAL }, { issuers: [CORP] });
     expect(json.security).toEqual([
       { key: [], cert: [] },

@@ -146,7 +146,7 @@ describe('the token endpoint', () => {
 });
 
 describe('an issued token', () => {
-  test('is bound to the certificate that was shown, and dies with it', async () => {
+  test('is bound to the certificate that was sent, and is revoked with it', async () => {
     const gateway = await rig(settings());
     const peer = await peerOf(certificate);
     const tokens = [
@@ -162,12 +162,12 @@ describe('an issued token', () => {
       expect(await gateway.outcome({ headers: bearing(token), peer })).toBe('bad_credential');
   });
 
-  test('dies with its secret, and loses the scopes that its caller loses', async () => {
+  test('is revoked with its secret, and loses the scopes that its caller loses', async () => {
     const gateway = await rig(settings());
     const headers = bearing((await ask(gateway)).token);
-    const stream = await gateway.admit({ headers });
+    const stream = await gateway.authenticate({ headers });
     await gateway.reload(settings({ ...nightly, scopes: ['read', 'admin'] }));
-    expect((await gateway.admit({ headers })).scopes).toEqual(new Set(['read']));
+    expect((await gateway.authenticate({ headers })).scopes).toEqual(new Set(['read']));
     expect((await gateway.recheck(stream))?.reason).toBe('missing_scope');
     await gateway.reload(settings({ ...nightly, secrets: [hashed('rotated')] }));
     expect((await gateway.refusal({ headers })).message).toMatch(/revoked/);
@@ -176,13 +176,13 @@ describe('an issued token', () => {
   test('expires, on open streams too', async () => {
     const gateway = await rig(settings());
     const headers = bearing((await ask(gateway)).token);
-    const stream = await gateway.admit({ headers });
+    const stream = await gateway.authenticate({ headers });
     gateway.advance(10 * MINUTE);
     expect((await gateway.recheck(stream))?.message).toMatch(/token expired/);
     expect(await gateway.outcome({ headers })).toBe('bad_credential');
   });
 
-  test('stands in for a key, but only at the agents it is for and that trust the issuer', async () => {
+  test('replaces a key, but only at the agents it is for and that trust the issuer', async () => {
     const gateway = await rig(settings());
     const headers = bearing((await ask(gateway, { ...bySecret, resource: `${PUBLIC_URL}/agents/sales/` })).token);
     expect(await gateway.outcome({ headers, card: [[keyIn('header', 'X-API-Key')]] })).toBe('acme/nightly');
@@ -226,7 +226,7 @@ test('the identity token names the caller to one agent, is reused, and is no cre
   const gateway = await rig(settings());
   const identities = new IdentityTokens(gateway.keys, gateway.clock);
   const peer = await peerOf(certificate);
-  const principal = await gateway.admit({ peer });
+  const principal = await gateway.authenticate({ peer });
   const tokenFor = (skill?: string) => identities.tokenFor(PUBLIC_URL, principal, 'sales', skill);
   const token = await tokenFor('quote');
 

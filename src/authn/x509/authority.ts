@@ -2,11 +2,11 @@ import type { X509Certificate } from 'node:crypto';
 import type { Config } from '../../config/config.ts';
 import type { Problems } from '../../config/problems.ts';
 import type { OrgEntry } from '../../config/registry.ts';
+import { readCaFile } from '../../config/tls-files.ts';
 import { messageOf } from '../../core/refusal.ts';
 import type { CertificateChain } from '../peer.ts';
-import { readCertificates } from '../pem.ts';
 import type { Expiry } from '../trust.ts';
-import type { RevocationList } from './crl.ts';
+import { parseRevocationLists, type RevocationList } from './crl.ts';
 import { type CertificateFields, readCertificateFields } from './fields.ts';
 import { isIssuedBy, type PathElement, pathError, signedPaths } from './path.ts';
 
@@ -15,43 +15,59 @@ export interface ValidatedChain {
   readonly path: readonly X509Certificate[];
   readonly leaf: CertificateFields;
   /** When the first of the revocation lists that cover it goes out of date. */
-  readonly listsExpire: number;
-  /** Why it is no good in spite of the signatures. */
-  readonly fault: string | undefined;
+  readonly crlExpires: number;
+  /** Why it is invalid although its signatures are correct. */
+  readonly error: string | undefined;
 }
 
-/** One org's CA certificates and revocation lists. Loaded on demand, with the ASN.1 libraries it needs. */
+/** This module loads the ASN.1 libraries, so it is imported only if some org has a CA or a revocation list. */
+export function compileAuthorities(config: Config, problems: Problems): CertificateAuthority[] {
+  const authorities = config.registry.orgs
+    .filter(({ ca, crl }) => ca !== undefined || crl.length > 0)
+    .map((org) => new CertificateAuthority(config, org, problems));
+  const firstUser = new Map<string, string>();
+  for (const { org, anchors } of authorities) {
+    for (const { fingerprint256 } of anchors) {
+      const other = firstUser.get(fingerprint256) ?? org;
+      firstUser.set(fingerprint256, other);
+      if (other === org || ![org, other].some((name) => config.registry.org(name)?.external)) continue;
+      const risk = 'so whoever runs it can pass as either; give each org a CA, or an intermediate, of its own';
+      problems.warn(config.at('orgs', org, 'ca'), `${org} and ${other} trust the same CA, ${risk}`);
+    }
+  }
+  return authorities;
+}
+
+/** One org's CA certificates and revocation lists. */
 export class CertificateAuthority {
+  readonly org: string;
+  readonly certificates: readonly X509Certificate[];
   readonly expiries: Expiry[] = [];
-  /** Those that nothing else in the file signed. The rest are intermediates, held to the lists and limits above them. */
+  /** The certificates that no other in the file signed. The rest are validated as intermediates. */
   readonly anchors: readonly X509Certificate[];
   readonly #lists = new Map<string, RevocationList[]>();
   readonly #fields = new WeakMap<X509Certificate, CertificateFields>();
 
-  private constructor(
-    readonly org: string,
-    readonly certificates: readonly X509Certificate[],
-  ) {
+  constructor(config: Config, { name: org, ca: caFile, crl }: OrgEntry, problems: Problems) {
+    const setting = ['orgs', org, 'ca'];
+    const certificates = readCaFile(config, caFile, setting, problems)?.certificates ?? [];
+    if (certificates.some(({ ca }) => !ca)) {
+      const advice =
+        'expected only CA certificates; to trust one self-signed certificate, pin its sha256 under `certs`';
+      problems.add(config.at(...setting), `${caFile} holds a certificate that is not a CA; ${advice}`);
+    }
+    this.org = org;
+    this.certificates = certificates;
     this.anchors = certificates.filter(
       (own) => !certificates.some((other) => other.subject !== own.subject && isIssuedBy(own, other)),
     );
     for (const { subject, validTo } of certificates) {
       this.expiries.push({ kind: 'ca', name: `${org}: ${subject.replaceAll('\n', ', ')}`, at: Date.parse(validTo) });
     }
+    for (const [index, file] of crl.entries()) this.#addLists(config, file, index, problems);
   }
 
-  static async compile(config: Config, name: string, org: OrgEntry, problems: Problems): Promise<CertificateAuthority> {
-    const setting = ['orgs', name, 'ca'];
-    const authority = new CertificateAuthority(name, org.ca ? readCertificates(config, org.ca, setting, problems) : []);
-    if (authority.certificates.some(({ ca }) => !ca)) {
-      const right = 'expected only CA certificates; to trust one self-signed certificate, pin its sha256 under `certs`';
-      problems.add(config.at(...setting), `${org.ca} holds a certificate that is not a CA; ${right}`);
-    }
-    for (const [index, file] of org.crl.entries()) await authority.#addLists(config, file, index, problems);
-    return authority;
-  }
-
-  /** Each way in which this org's CA signed the chain; usually one or none. */
+  /** Each path from the leaf to one of this org's anchors; usually one or none. */
   validate({ leaf, intermediates }: CertificateChain): ValidatedChain[] {
     const sent = intermediates.filter((one) => !this.certificates.some(({ raw }) => raw.equals(one.raw)));
     // The search uses each intermediate once, so a renewed one must come before the one it replaces.
@@ -61,42 +77,41 @@ export class CertificateAuthority {
     return this.anchors
       .flatMap((anchor) => [...signedPaths(leaf, [anchor], new Set(pool))])
       .map((path) => {
-        const links = path.map((certificate) => this.#link(certificate));
-        return this.#judge(leaf, links, pathError(links));
+        const elements = path.map((certificate) => this.#element(certificate));
+        return this.#checkRevocation(leaf, elements, pathError(elements));
       });
   }
 
   /** A pinned certificate needs no signature, but its issuer can still revoke it. */
   validatePinned({ leaf }: CertificateChain): ValidatedChain {
-    return this.#judge(leaf, [this.#link(leaf)], undefined);
+    return this.#checkRevocation(leaf, [this.#element(leaf)], undefined);
   }
 
-  #judge(leaf: X509Certificate, links: readonly PathElement[], fault: string | undefined): ValidatedChain {
-    let listsExpire = Number.POSITIVE_INFINITY;
+  #checkRevocation(leaf: X509Certificate, elements: readonly PathElement[], error: string | undefined): ValidatedChain {
+    let crlExpires = Number.POSITIVE_INFINITY;
     let revoked: string | undefined;
-    for (const [height, { fields }] of links.entries()) {
+    for (const [height, { fields }] of elements.entries()) {
       const lists = this.#lists.get(fields.issuer.join());
       if (!lists) continue;
-      listsExpire = Math.min(listsExpire, currentUntil(lists));
+      crlExpires = Math.min(crlExpires, currentUntil(lists));
       if (lists.some(({ serials }) => serials.has(fields.serial))) {
         revoked ??= `${height === 0 ? 'it' : 'a CA above it'} has been revoked`;
       }
     }
-    const path = links.map(({ certificate }) => certificate);
-    return { path, leaf: this.#link(leaf).fields, listsExpire, fault: revoked ?? fault };
+    const path = elements.map(({ certificate }) => certificate);
+    return { path, leaf: this.#element(leaf).fields, crlExpires, error: revoked ?? error };
   }
 
-  #link(certificate: X509Certificate): PathElement {
+  #element(certificate: X509Certificate): PathElement {
     const fields = this.#fields.get(certificate) ?? readCertificateFields(certificate);
     this.#fields.set(certificate, fields);
     return { certificate, fields };
   }
 
-  async #addLists(config: Config, file: string, index: number, problems: Problems): Promise<void> {
+  #addLists(config: Config, file: string, index: number, problems: Problems): void {
     const setting = ['orgs', this.org, 'crl', index];
     const bytes = config.read(file, setting);
     if (!bytes) return;
-    const { parseRevocationLists } = await import('./crl.ts');
     let lists: RevocationList[];
     try {
       lists = parseRevocationLists(bytes);
@@ -112,12 +127,12 @@ export class CertificateAuthority {
       if (list.unusable) {
         problems.add(config.at(...setting), `${file} holds ${list.unusable}; expected the CA's own complete list`);
       }
-      const signers = this.certificates.filter((own) => this.#link(own).fields.subject.join() === list.issuer);
+      const signers = this.certificates.filter((own) => this.#element(own).fields.subject.join() === list.issuer);
       if (signers.length === 0) {
-        // A list can only refuse, so one from an intermediate that clients send along is safe to take on trust.
+        // It may be from an intermediate that only clients send. A list only revokes, so it is safe to use unverified.
         const advice = 'if it is from an intermediate, add that certificate to the file';
         problems.warn(config.at(...setting), `the issuer of ${file} is not in the ca of ${this.org}; ${advice}`);
-      } else if (!(await Promise.all(signers.map((signer) => list.isSignedBy(signer)))).includes(true)) {
+      } else if (!signers.some(list.isSignedBy)) {
         problems.add(
           config.at(...setting),
           `${file} is not signed by the ca of ${this.org}; get the list from that CA`,

@@ -11,7 +11,7 @@ interface Name {
 
 const HOST_NAME = /^[\w-]+(\.[\w-]+)+$/;
 
-/** Whether a name lies in a subtree, for each form (RFC 5280 §4.2.1.10). Nothing if that cannot be told. */
+/** Whether a name lies in a subtree, for each form (RFC 5280 §4.2.1.10). `undefined` if it cannot be decided. */
 const WITHIN = new Map<string, (name: string, base: string) => boolean | undefined>([
   ['dNSName', (name, base) => base === '' || onHost(name, base) || onHost(name, `.${base}`)],
   ['rfc822Name', mailboxWithin],
@@ -20,21 +20,21 @@ const WITHIN = new Map<string, (name: string, base: string) => boolean | undefin
   ['directoryName', (name, base) => name.startsWith(base)],
 ]);
 
-/** Whether every name in a certificate is one that a CA above it may vouch for. */
+/** Whether every name in a certificate is allowed by the constraints of a CA above it. */
 export function meetsNameConstraints(
   certificate: CertificateFields,
   constraints: NameConstraints,
   isLeaf: boolean,
 ): boolean {
   return namesIn(certificate, isLeaf).every(({ form, value }) => {
-    const verdicts = (subtrees: GeneralSubtrees | undefined): (boolean | undefined)[] =>
+    const matches = (subtrees: GeneralSubtrees | undefined): (boolean | undefined)[] =>
       [...(subtrees ?? [])].flatMap(({ base, minimum, maximum }) => {
         const subtree = read(base);
         if (subtree.form !== form) return [];
         return minimum === 0 && maximum === undefined ? WITHIN.get(form)?.(value, subtree.value) : undefined;
       });
-    const allowed = verdicts(constraints.permittedSubtrees);
-    const excluded = verdicts(constraints.excludedSubtrees);
+    const allowed = matches(constraints.permittedSubtrees);
+    const excluded = matches(constraints.excludedSubtrees);
     return (allowed.length === 0 || allowed.includes(true)) && excluded.every((within) => within === false);
   });
 }

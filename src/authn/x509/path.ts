@@ -17,8 +17,8 @@ export function isIssuedBy(certificate: X509Certificate, issuer: X509Certificate
 }
 
 /**
- * The signed paths from a leaf up to `above`, which ends in a trust anchor. The search runs downward, so that only keys
- * already vouched for are ever used, and takes each certificate out of `pool` once.
+ * The signed paths from a leaf up to `above`, which ends in a trust anchor. The search runs downward, so that it uses
+ * only keys that are already trusted. It removes each certificate from `pool` when it uses it.
  */
 export function* signedPaths(
   leaf: X509Certificate,

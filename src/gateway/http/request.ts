@@ -1,8 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import type { IncomingHttpHeaders, IncomingMessage, ServerResponse } from 'node:http';
 import type { Duplex } from 'node:stream';
-import type { Peer } from '../../authn/peer.ts';
-import type { AuthRequest } from '../../authn/raw-credentials.ts';
+import type { AuthRequest, Peer } from '../../authn/peer.ts';
 import type { ServerCodec } from '../../bindings/binding.ts';
 import { concat } from '../../bindings/framing.ts';
 import { RestServerCodec } from '../../bindings/rest.ts';

@@ -1,21 +1,20 @@
+import type { Card, SecurityRequirement, SecurityRequirements, SecurityScheme } from '../../a2a/card.ts';
 import {
-  type Card,
-  DEFAULT_KEY_HEADER,
-  type SchemeRequirement,
-  type SecurityRequirement,
-  type SecurityRequirements,
-  type SecurityScheme,
-} from '../../a2a/card.ts';
-import { asksForNothing } from '../../cards/requirements.ts';
+  asksForNothing,
+  canReplaceKey,
+  DEFAULT_SCHEMES,
+  describeRequirements,
+  isKeyScheme,
+  type KeyScheme,
+  meetsScheme,
+} from '../../a2a/security.ts';
 import type { CredentialFlag } from '../callers/credentials.ts';
 
-type KeyPlace = Extract<SecurityScheme, { kind: 'apiKey' | 'bearer' }>;
-
-/** What a caller shows with a call, to meet a card. */
+/** The credentials that a caller sends to meet a card's requirements. */
 export interface CredentialChoice {
-  readonly keyIn: readonly KeyPlace[];
+  readonly keyIn: readonly KeyScheme[];
   readonly certificate: boolean;
-  /** The credential with which it gets a bearer token, if it shows one. */
+  /** The credential with which it gets a bearer token, if it sends one. */
   readonly tokenBy: CredentialFlag | undefined;
   readonly scopes: readonly string[];
 }
@@ -27,71 +26,57 @@ export interface CallerCredentials {
   readonly builtinIssuer: boolean;
 }
 
-type Way = KeyPlace | 'certificate' | 'token';
-type Step = SchemeRequirement & { readonly way: Way | undefined };
-
-const ANY_CREDENTIAL: SecurityRequirements = [
-  [{ name: 'key', scheme: { kind: 'apiKey', in: 'header', name: DEFAULT_KEY_HEADER }, scopes: [] }],
-  [{ name: 'certificate', scheme: { kind: 'mtls' }, scopes: [] }],
-  [{ name: 'token', scheme: { kind: 'oauth2' }, scopes: [] }],
-];
+/** In order of preference, for a card that declares no security. */
+const ANY_CREDENTIAL = [[DEFAULT_SCHEMES.apiKey], [DEFAULT_SCHEMES.mtls], [DEFAULT_SCHEMES.bearer]];
 
 /**
- * How the holder meets the first alternative that it can of the card and of each skill (of all, if none is named).
- * Nothing if it cannot. Without a card, this is what a card that declares nothing would take.
+ * The credentials with which a caller meets the card and the given skills, or all skills if none is given. `undefined`
+ * if it cannot meet them. A missing card counts as one that declares no security.
  */
 export function chooseCredentials(
   card: Card | undefined,
   skills: readonly string[],
-  holder: CallerCredentials,
+  caller: CallerCredentials,
 ): CredentialChoice | undefined {
-  const firstMet = (requirements: SecurityRequirements): Step[] | undefined =>
-    requirements
-      .map((alternative) => alternative.map((demand) => ({ ...demand, way: wayTo(demand, alternative, holder) })))
-      .find((steps) => steps.length > 0 && steps.every(({ way }) => way));
+  const declared = requirementsOf(card, skills).filter((requirements) => !asksForNothing(requirements));
+  const chosen = (declared.length > 0 ? declared : [ANY_CREDENTIAL]).map((requirements) =>
+    requirements.find((alternative) => !credentialsFor(alternative, caller).includes(undefined)),
+  );
+  if (!chosen.every((alternative) => alternative !== undefined)) return undefined;
 
-  const needed = requirementsOf(card, skills).filter((some) => !asksForNothing(some));
-  const chosen = needed.map(firstMet);
-  if (chosen.includes(undefined)) return undefined;
-  const demands = needed.length > 0 ? chosen.flatMap((met) => met ?? []) : firstMet(ANY_CREDENTIAL);
-  if (!demands) return undefined;
-
-  const ways = demands.map(({ way }) => way);
-  const tokenBy = tokenSource(holder);
-  const keyIn = new Map(ways.filter((way) => typeof way === 'object').map((way) => [JSON.stringify(way), way]));
-  const showsToken = ways.includes('token');
+  const credentials = chosen
+    .flatMap((alternative) => credentialsFor(alternative, caller))
+    .filter((one) => one !== undefined);
+  const keys = new Map(credentials.filter(isKeyScheme).map((key) => [JSON.stringify(key), key]));
+  const tokenBy = credentials.some(({ kind }) => kind === 'oauth2') ? tokenSource(caller) : undefined;
   return {
-    keyIn: [...keyIn.values()].filter((place) => place.kind !== 'bearer' || !showsToken),
-    // A token that was got with a certificate is bound to it.
-    certificate: ways.includes('certificate') || (showsToken && tokenBy === 'cert'),
-    tokenBy: showsToken ? tokenBy : undefined,
-    scopes: [...new Set(demands.flatMap((demand) => demand.scopes))],
+    keyIn: [...keys.values()].filter(({ kind }) => kind !== 'bearer' || !tokenBy),
+    // A token that was obtained with a certificate is bound to it.
+    certificate: tokenBy === 'cert' || credentials.some(({ kind }) => kind === 'mtls'),
+    tokenBy,
+    scopes: [...new Set(chosen.flat().flatMap(({ scopes }) => scopes))],
   };
 }
 
-/** A secret before a certificate, since its tokens are not bound to a connection. */
+/** Prefers a secret to a certificate, because a token obtained with a secret works on any connection. */
 function tokenSource({ kinds, builtinIssuer }: CallerCredentials): CredentialFlag | undefined {
   const sources: readonly CredentialFlag[] = builtinIssuer ? ['oauth', 'token', 'cert'] : ['token'];
   return sources.find((kind) => kinds.includes(kind));
 }
 
-function wayTo(
-  { scheme }: SchemeRequirement,
-  alternative: SecurityRequirement,
-  holder: CallerCredentials,
-): Way | undefined {
-  const certificate = holder.kinds.includes('cert') ? 'certificate' : undefined;
-  const token = tokenSource(holder) && 'token';
-  if (scheme.kind === 'mtls') return certificate;
-  if (scheme.kind === 'oauth2') return token;
-  if (scheme.kind === 'unreadable') return undefined;
-
-  const asksFor = (kind: SecurityScheme['kind']): boolean => alternative.some((other) => other.scheme.kind === kind);
-  const keyCounts = holder.kinds.includes('key') && (!holder.external || asksFor('mtls') || asksFor('oauth2'));
-  if (keyCounts) return scheme;
-  // For an external org a certificate or token stands in for a key, unless it is asked for in its own right.
-  if (holder.external && certificate && !asksFor('mtls')) return certificate;
-  return scheme.kind === 'bearer' || (holder.external && !asksFor('oauth2')) ? token : undefined;
+/** For each scheme, the first of the caller's key, certificate and token that meets it. */
+function credentialsFor(alternative: SecurityRequirement, caller: CallerCredentials): (SecurityScheme | undefined)[] {
+  const others: SecurityScheme[] = [];
+  if (caller.kinds.includes('cert')) others.push({ kind: 'mtls' });
+  if (tokenSource(caller)) others.push({ kind: 'oauth2' });
+  // The key of an external org counts only together with another credential.
+  const needsMore = alternative.some(({ scheme }) => !isKeyScheme(scheme));
+  const canUseKey = caller.kinds.includes('key') && (!caller.external || needsMore);
+  return alternative.map(({ scheme }) => {
+    if (isKeyScheme(scheme) && canUseKey) return scheme;
+    const isReplaceable = caller.external && isKeyScheme(scheme);
+    return others.find((other) => meetsScheme(other, scheme) || (isReplaceable && canReplaceKey(other, alternative)));
+  });
 }
 
 function requirementsOf(card: Card | undefined, skills: readonly string[]): SecurityRequirements[] {
@@ -99,24 +84,17 @@ function requirementsOf(card: Card | undefined, skills: readonly string[]): Secu
   return [card?.requirements ?? [], ...used.map((skill) => skill.requirements)].filter((some) => some.length > 0);
 }
 
-const FLAGS = {
-  apiKey: 'an API key (--key)',
-  bearer: 'a bearer key or token (--key or --oauth)',
-  oauth2: 'an OAuth2 token (--oauth or --token)',
-  mtls: 'a client certificate (--cert)',
-  unreadable: 'a scheme that the gateway cannot read (set `security` for the agent)',
-} as const satisfies Record<SecurityScheme['kind'], string>;
-
 /** What a card asks for, in terms of `caller add`. */
 export function describeRequiredFlags(card: Card, skills: readonly string[] = []): string {
-  const describe = (alternative: SecurityRequirement): string =>
-    alternative.map(({ scheme }) => FLAGS[scheme.kind]).join(' with ') || 'nothing';
-  const parts = requirementsOf(card, skills).map((some) => [...new Set(some.map(describe))].join(', or '));
+  const parts = requirementsOf(card, skills).map((requirements) => describeRequirements(requirements, 'flags'));
   return [...new Set(parts)].join('; and ') || 'any credential that the gateway knows';
 }
 
 /** The headers and query string that carry a key. */
-export function placeKey(places: readonly KeyPlace[], key: string): { headers: Record<string, string>; query: string } {
+export function placeKey(
+  places: readonly KeyScheme[],
+  key: string,
+): { headers: Record<string, string>; query: string } {
   const named = (where: string): string[] =>
     places.flatMap((place) => (place.kind === 'apiKey' && place.in === where ? [place.name] : []));
   const cookie = named('cookie').map((name) => `${name}=${key}`);

@@ -5,6 +5,7 @@ import { join } from 'node:path';
 import type { Config } from '../../config/config.ts';
 import { count } from '../../config/schema/values.ts';
 import { bareHost } from '../../core/network.ts';
+import { parseCertificates } from '../../core/pem.ts';
 import { messageOf, quote } from '../../core/refusal.ts';
 import { type FileWrite, ignoring, readIfThere } from '../editing/files.ts';
 import { parseInput } from '../input.ts';
@@ -42,7 +43,7 @@ export interface ClientCertificate {
   readonly expires: string;
 }
 
-/** A certificate for every name that the gateway goes by, from its own CA, which is made if there is none. */
+/** A certificate for all of the gateway's host names, from its own CA, which is created if there is none. */
 export function makeServerCertificate(
   config: Config,
   moreHosts: readonly string[],
@@ -66,7 +67,7 @@ export function makeServerCertificate(
   };
 }
 
-/** A certificate from the org's CA, which is made if there is none. Its files never take an earlier one's name. */
+/** A certificate from the org's CA, which is created if there is none. Its file names are unique. */
 export function makeClientCertificate(
   place: Place,
   { org, name, days }: { readonly org: string; readonly name: string; readonly days: number },
@@ -132,9 +133,9 @@ function expiryOf(certificate: X509Certificate): string {
 }
 
 function certificatesIn(path: string): X509Certificate[] {
-  const blocks = readIfThere(path)?.match(/-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----/g) ?? [];
+  const text = readIfThere(path) ?? '';
   try {
-    return blocks.map((pem) => new X509Certificate(pem));
+    return parseCertificates(text);
   } catch (error) {
     throw new Error(`${path} holds a certificate that cannot be read`, { cause: error });
   }
@@ -156,7 +157,7 @@ export function privateCaFile(config: Config): string | undefined {
 export interface CertificateFacts {
   readonly file: string;
   readonly subject: string;
-  /** What the config does with it. */
+  /** How the config uses it. */
   readonly use: string;
   readonly expires: string;
   readonly sha256: string;

@@ -5,7 +5,7 @@ import { makeServerCertificate, SERVER_TLS, type ServerCertificate, serverCertif
 export interface ServerOptions {
   readonly hosts: readonly string[];
   readonly days: number;
-  /** Take the place of a certificate that is there, and keep its names. */
+  /** Replace an existing certificate, and keep its host names. */
   readonly replace: boolean;
 }
 
@@ -13,7 +13,7 @@ export interface ServerTls extends ServerCertificate, Committed {
   readonly warnings: readonly string[];
 }
 
-/** Gives the gateway a certificate from its own CA, and turns TLS on if the config does not speak of it. */
+/** Gives the gateway a certificate from its own CA, and turns TLS on if the config has no `tls` setting. */
 export function setUpServerTls(configFile: string, { hosts, days, replace }: ServerOptions): Promise<ServerTls> {
   return changeConfig(configFile, (change) => {
     const { config, draft } = change;

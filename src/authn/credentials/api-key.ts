@@ -1,0 +1,69 @@
+import type { ApiKeyScheme, KeyScheme } from '../../a2a/security.ts';
+import type { Config } from '../../config/config.ts';
+import type { Problems } from '../../config/problems.ts';
+import { quote, Refusal } from '../../core/refusal.ts';
+import type { AuthRequirements } from '../auth-requirements.ts';
+import {
+  BEARER_PREFIX,
+  badCredential,
+  hashHeader,
+  indexCredentials,
+  type Registration,
+  requireUnexpired,
+  sha256,
+} from '../credential.ts';
+import type { AuthRequest } from '../peer.ts';
+import type { CredentialKind, RawCredential, VerifiedCredential, VerifyContext } from './kind.ts';
+
+interface RawApiKey extends RawCredential {
+  readonly scheme: KeyScheme;
+  readonly hash: string;
+}
+
+/** Static keys, in the headers, query parameters and cookies that the card names. */
+export class ApiKeys implements CredentialKind<RawApiKey> {
+  /** Looking up a hash, and not the key itself, gives a timing attack no information about the key. */
+  readonly byHash: ReadonlyMap<string, Registration>;
+
+  constructor(config: Config, problems: Problems) {
+    this.byHash = indexCredentials(config, problems, 'keys', (key) => key.sha256);
+  }
+
+  read(request: AuthRequest, { keyHeaders, credentialQuery, credentialCookies }: AuthRequirements): RawApiKey[] {
+    const keys: RawApiKey[] = [];
+    const add = (place: ApiKeyScheme['in'], name: string, hash: string): void => {
+      if (keys.some(({ scheme }) => scheme.kind === 'apiKey' && scheme.in === place && scheme.name === name)) {
+        throw new Refusal('invalid_request', `the API key ${quote(name)} is given twice; send it once`);
+      }
+      keys.push({ id: `${place} ${name} ${hash}`, scheme: { kind: 'apiKey', in: place, name }, hash });
+    };
+    for (const name of keyHeaders) {
+      const value = request.header(name);
+      if (value && !(name === 'authorization' && BEARER_PREFIX.test(value))) add('header', name, hashHeader(value));
+    }
+    for (const [name, value] of credentialQuery.size > 0 ? new URLSearchParams(request.query) : []) {
+      if (value && credentialQuery.has(name)) add('query', name, sha256(value));
+    }
+    for (const [name, value] of credentialCookies.size > 0 ? parseCookies(request.header('cookie') ?? '') : []) {
+      if (value && credentialCookies.has(name)) add('cookie', name, hashHeader(value));
+    }
+    return keys;
+  }
+
+  async verify({ scheme, hash }: RawApiKey, { clock }: VerifyContext): Promise<VerifiedCredential> {
+    const registration = this.byHash.get(hash);
+    if (!registration) throw badCredential('the API key is not valid');
+    requireUnexpired('the API key', registration.expires, clock());
+    return { ...registration, scheme, label: 'key' };
+  }
+}
+
+function parseCookies(header: string): [name: string, value: string][] {
+  return header.split(';').map((cookie) => {
+    const equals = cookie.indexOf('=');
+    return [
+      cookie.slice(0, Math.max(equals, 0)).trim(),
+      cookie.slice(equals + 1).replace(/^[ \t]*"(.*)"[ \t]*$/, '$1'),
+    ];
+  });
+}

@@ -1,0 +1,169 @@
+import { decodeJwt } from 'jose';
+import { BUILTIN_ISSUER, type Config } from '../../config/config.ts';
+import type { Problems } from '../../config/problems.ts';
+import { didYouMean } from '../../config/suggest.ts';
+import { quote } from '../../core/refusal.ts';
+import type { AccessToken, RawToken } from '../access-token.ts';
+import type { AuthRequirements } from '../auth-requirements.ts';
+import {
+  BEARER_PREFIX,
+  badCredential,
+  callerPath,
+  hashHeader,
+  indexCredentials,
+  type Registration,
+  requireUnexpired,
+  secretId,
+} from '../credential.ts';
+import type { ExternalIssuer } from '../external-issuer.ts';
+import type { AuthRequest } from '../peer.ts';
+import type { ApiKeys } from './api-key.ts';
+import type { CredentialKind, VerifiedCredential, VerifyContext } from './kind.ts';
+
+const JWT = /^ey[\w-]+\.[\w-]+\.[\w-]*$/;
+/** Excludes the gateway's own keys and client secrets, which must never be sent to an issuer for introspection. */
+const MAY_BE_OPAQUE = /^(?!a2a[gs]_)[!-~]{1,4096}$/;
+
+/** `Authorization: Bearer`, with an access token from the built-in issuer or an external one, or with an API key. */
+export class BearerTokens implements CredentialKind<RawToken> {
+  /** Client secrets for the built-in issuer, by `secretId`. */
+  readonly secrets: ReadonlyMap<string, Registration>;
+  /** Clients of external issuers, by issuer name and client id. */
+  readonly #clients: ReadonlyMap<string, Registration>;
+  readonly #issuersByAgent = new Map<string | undefined, ReadonlySet<string>>();
+  readonly #issuersInUse = new Set<string>();
+
+  constructor(
+    private readonly config: Config,
+    problems: Problems,
+    private readonly apiKeys: ApiKeys,
+  ) {
+    this.secrets = indexCredentials(config, problems, 'secrets', (secret) => secretId(secret.sha256));
+    this.#clients = indexCredentials(config, problems, 'tokens', ({ issuer, subject }) => `${issuer} ${subject}`);
+
+    const external = Object.keys(config.issuers);
+    for (const caller of config.registry.callers) {
+      if (caller.secrets.length + caller.certs.length > 0) this.#issuersInUse.add(BUILTIN_ISSUER);
+      for (const [index, { issuer }] of caller.tokens.entries()) {
+        this.#issuersInUse.add(issuer);
+        if (external.includes(issuer)) continue;
+        const message = `no issuer named ${issuer} under \`issuers\`; ${didYouMean(issuer, external)}`;
+        problems.add(config.at(...callerPath(caller), 'tokens', index, 'issuer'), message);
+      }
+    }
+    const known = [BUILTIN_ISSUER, ...external];
+    for (const [agent, { issuers }] of Object.entries(config.agents)) {
+      if (issuers) this.#issuersByAgent.set(agent, new Set(issuers));
+      for (const [index, name] of issuers?.entries() ?? []) {
+        if (known.includes(name)) continue;
+        problems.add(
+          config.at('agents', agent, 'issuers', index),
+          `no issuer named ${name}; ${didYouMean(name, known)}`,
+        );
+      }
+    }
+  }
+
+  /** The names of the issuers that an agent trusts. By default, every issuer at which some caller has a credential. */
+  issuersOf(agent: string | undefined): ReadonlySet<string> {
+    return this.#issuersByAgent.get(agent) ?? this.#issuersInUse;
+  }
+
+  read(request: AuthRequest, { keyHeaders }: AuthRequirements): RawToken[] {
+    const header = request.header('authorization');
+    if (!header) return [];
+    const text = header.replace(BEARER_PREFIX, '');
+    if (text !== header) return [{ id: hashHeader(text), text }];
+    if (keyHeaders.includes('authorization')) return [];
+    throw badCredential('the Authorization header must be "Bearer" followed by a token or key');
+  }
+
+  async verify(raw: RawToken, context: VerifyContext): Promise<VerifiedCredential> {
+    const { id } = raw;
+    if (this.apiKeys.byHash.has(id)) return this.apiKeys.verify({ id, hash: id, scheme: { kind: 'bearer' } }, context);
+
+    const token = await this.#verifyWithIssuer(raw, context);
+    const certificate = context.verified.find(({ fingerprint }) => fingerprint !== undefined);
+    if (token.boundTo !== undefined && token.boundTo !== certificate?.fingerprint) {
+      throw badCredential(
+        `the token is bound to a client certificate, but came with ${certificate ? 'another' : 'none'}`,
+      );
+    }
+    const isBuiltin = token.issuer === BUILTIN_ISSUER;
+    const registration = isBuiltin ? this.#builtinClient(token, certificate) : this.#externalClient(token);
+    const { caller } = registration;
+    const expires = Math.min(token.expires, registration.expires);
+    requireUnexpired('the token', expires, context.clock());
+    if (context.agent !== undefined && token.agents?.has(context.agent) === false) {
+      throw badCredential('the token is for another agent');
+    }
+    // A built-in token loses the scopes that its caller has lost since it was issued.
+    const scopes = isBuiltin ? new Set([...token.scopes].filter((one) => caller.scopes.includes(one))) : token.scopes;
+    const { claims, staleAt } = token;
+    return { caller, expires, staleAt, scopes, claims, scheme: { kind: 'oauth2' }, label: `token:${token.issuer}` };
+  }
+
+  /** A token goes to one issuer only, and only if the agent trusts that issuer. */
+  async #verifyWithIssuer(raw: RawToken, context: VerifyContext): Promise<AccessToken> {
+    const trusted = this.issuersOf(context.agent);
+    const issuers = [...context.externalIssuers.values()];
+    const isJwt = JWT.test(raw.text);
+    const issuer = isJwt ? this.#issuerOfJwt(raw.text, issuers) : issuerOfOpaqueToken(raw.text, issuers, trusted);
+    const name = issuer?.settings.name ?? BUILTIN_ISSUER;
+    if (!trusted.has(name)) {
+      throw badCredential('tokens from this issuer are not accepted here', {
+        detail: `the token is from ${name}; accepted: ${[...trusted].join(', ') || 'none'}`,
+        fix: `give a caller a credential at ${name}, and list it in the agent's \`issuers\` if that is set`,
+      });
+    }
+    return issuer ? issuer.verify(raw, isJwt, context.isThrottled) : context.verifyOwnToken(raw.text);
+  }
+
+  /** The unverified `iss` only selects one of the configured issuers. `undefined` means the built-in one. */
+  #issuerOfJwt(jwt: string, issuers: readonly ExternalIssuer[]): ExternalIssuer | undefined {
+    let iss: unknown;
+    try {
+      iss = decodeJwt(jwt).iss;
+    } catch {
+      throw badCredential('the token is malformed');
+    }
+    if (iss === this.config.publicUrl) return undefined;
+    const issuer = issuers.find(({ settings }) => settings.issuer === iss);
+    if (issuer) return issuer;
+    throw badCredential('the token is not from a trusted issuer', {
+      detail: typeof iss === 'string' ? `its iss is ${quote(iss)}` : 'it has no iss',
+      fix: 'add it under `issuers`, spelled exactly as in the token',
+    });
+  }
+
+  /** A built-in token is valid only while the secret or certificate that obtained it is still registered. */
+  #builtinClient({ client, secret, boundTo }: AccessToken, certificate: Registration | undefined): Registration {
+    const registration = secret === undefined ? boundTo !== undefined && certificate : this.secrets.get(secret);
+    if (registration && registration.caller.id === client) return registration;
+    throw badCredential('the token has been revoked', { detail: `${client} no longer has the credential that got it` });
+  }
+
+  #externalClient({ issuer, client }: AccessToken): Registration {
+    const registration = this.#clients.get(`${issuer} ${client}`);
+    if (registration) return registration;
+    throw badCredential("the token's client is not a known caller", {
+      fix: `add { issuer: ${issuer}, subject: ${quote(client)} } to a caller's \`tokens\``,
+    });
+  }
+}
+
+function issuerOfOpaqueToken(
+  text: string,
+  issuers: readonly ExternalIssuer[],
+  trusted: ReadonlySet<string>,
+): ExternalIssuer {
+  const candidates = MAY_BE_OPAQUE.test(text) ? issuers.filter(({ settings }) => trusted.has(settings.name)) : [];
+  const issuer = candidates.find(
+    ({ settings: { introspection } }) => introspection && text.startsWith(introspection.prefix ?? ''),
+  );
+  if (issuer) return issuer;
+  const name = candidates.find(({ settings }) => !settings.introspection)?.settings.name;
+  throw badCredential('the bearer token is neither a known key nor a token from a trusted issuer', {
+    fix: name && `if it is an opaque token from ${name}, set issuers.${name}.introspection`,
+  });
+}
