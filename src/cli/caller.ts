@@ -13,6 +13,8 @@ import type { CommandHandler } from './command.ts';
 import { describeExpiry, describeSecrets, nextCommand, shortPath, warningsOf } from './wording.ts';
 
 type Flags = Partial<Record<CredentialFlag, unknown>> & { readonly days?: string };
+type AddFlags = Flags & Omit<AddOptions, 'days'>;
+type RotateFlags = Flags & { readonly overlap: string };
 
 const kindsIn = (flags: Flags): CredentialFlag[] => CREDENTIAL_FLAGS.filter((kind) => flags[kind]);
 
@@ -23,11 +25,7 @@ function certificateDays({ days, cert }: Flags): number {
   );
 }
 
-export const callerAddCommand: CommandHandler<Omit<AddOptions, 'days'> & Flags> = async ({
-  args: [id = ''],
-  options,
-  configFile,
-}) => {
+export const callerAddCommand: CommandHandler<AddFlags> = async ({ args: [id = ''], options, configFile }) => {
   const added = await addCaller(configFile, id, { ...options, days: certificateDays(options) });
   const files = [configFile, added.policyFile].flatMap((file) => (file ? [shortPath(file)] : []));
   const lines = [
@@ -63,11 +61,7 @@ export const callerListCommand: CommandHandler = async ({ configFile }) => {
   return { text, json: { callers } };
 };
 
-export const callerRotateCommand: CommandHandler<Flags & { overlap: string }> = async ({
-  args: [id = ''],
-  options,
-  configFile,
-}) => {
+export const callerRotateCommand: CommandHandler<RotateFlags> = async ({ args: [id = ''], options, configFile }) => {
   const overlap = parseInput('--overlap', duration, options.overlap);
   const rotated = await rotateCaller(configFile, id, {
     kinds: kindsIn(options),

@@ -5,6 +5,8 @@ import { requireAgent } from '../setup/input.ts';
 import type { CommandHandler } from './command.ts';
 import { nextCommand } from './wording.ts';
 
+type AcceptOptions = AdminOptions & { readonly digest?: string };
+
 export const cardDiffCommand: CommandHandler<AdminOptions> = async ({ args, options, configFile }) => {
   const loaded = loadSettings(configFile);
   const cards = await Promise.all(
@@ -23,11 +25,7 @@ export const cardDiffCommand: CommandHandler<AdminOptions> = async ({ args, opti
   return { text: lines.join('\n'), json: { cards }, warnings };
 };
 
-export const cardAcceptCommand: CommandHandler<AdminOptions & { digest?: string }> = async ({
-  args,
-  options,
-  configFile,
-}) => {
+export const cardAcceptCommand: CommandHandler<AcceptOptions> = async ({ args, options, configFile }) => {
   const loaded = loadSettings(configFile);
   const [agent, ...others] = agentsIn(loaded, args);
   if (agent === undefined || others.length > 0) throw new Error('say whose card: card accept <agent>');

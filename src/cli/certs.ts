@@ -13,10 +13,8 @@ interface Options {
   readonly days?: string;
 }
 
-export const certsInitCommand: CommandHandler<Options> = async ({
-  options: { host = [], force = false, days },
-  configFile,
-}) => {
+export const certsInitCommand: CommandHandler<Options> = async ({ options, configFile }) => {
+  const { host = [], force = false, days } = options;
   const made = await setUpServerTls(configFile, { hosts: host, days: parseDays(days), replace: force });
   const lines = [
     `Certificate: ${shortPath(made.cert)}, for ${made.hosts.join(', ')}, until ${made.expires}`,

@@ -23,3 +23,12 @@ export function formatDuration(ms: number): string {
     .map(([count, unit]) => `${count}${unit}`)
     .join(' ');
 }
+
+/** Rejects with `message` if the promise has not settled in time. It does not cancel the work. */
+export function withTimeout<T>(promise: Promise<T>, ms: number, message: string): Promise<T> {
+  return new Promise((resolve, reject) => {
+    // Timers run before sockets are read. If this process was the slow one, the reply is already waiting.
+    const timer = setTimeout(() => setImmediate(() => reject(new Error(message))), ms);
+    void promise.then(resolve, reject).finally(() => clearTimeout(timer));
+  });
+}

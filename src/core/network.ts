@@ -1,5 +1,6 @@
 import { isIP } from 'node:net';
 import ipaddr from 'ipaddr.js';
+import { withTimeout } from './clock.ts';
 
 export function isLoopback(host: string): boolean {
   return host === 'localhost' || (isIP(host) !== 0 && ipaddr.process(host).range() === 'loopback');
@@ -29,9 +30,5 @@ export function bareHost(hostname: string): string {
 export type Resolver = (host: string) => Promise<readonly string[]>;
 
 export function resolveWithin(host: string, resolver: Resolver, timeoutMs: number): Promise<readonly string[]> {
-  let timer: NodeJS.Timeout | undefined;
-  return new Promise<readonly string[]>((resolve, reject) => {
-    timer = setTimeout(() => reject(new Error(`DNS gave no answer for ${host} in ${timeoutMs}ms`)), timeoutMs);
-    resolver(host).then(resolve, reject);
-  }).finally(() => clearTimeout(timer));
+  return withTimeout(resolver(host), timeoutMs, `DNS gave no answer for ${host} in ${timeoutMs}ms`);
 }

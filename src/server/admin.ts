@@ -10,22 +10,10 @@ import type { Dimension } from '../quota/usage.ts';
 import type { ReloadOutcome } from './reloader.ts';
 import { statusOf, storeProblem } from './status.ts';
 
-interface Reply {
-  readonly status: number;
-  readonly type: string;
-  readonly body: string;
-}
+type Reply = readonly [status: number, type: string, body: string];
 
-const text = (status: number, body: string): Reply => ({
-  status,
-  type: 'text/plain; charset=utf-8',
-  body: `${body}\n`,
-});
-const json = (value: unknown, status = 200): Reply => ({
-  status,
-  type: 'application/json',
-  body: JSON.stringify(value),
-});
+const text = (status: number, body: string): Reply => [status, 'text/plain; charset=utf-8', `${body}\n`];
+const json = (value: unknown, status = 200): Reply => [status, 'application/json', JSON.stringify(value)];
 const digest = (value: string): Buffer => hash('sha256', value, 'buffer');
 
 /** The admin port: metrics and probes for anyone who can reach it, and the rest for the holder of the token. */
@@ -38,13 +26,13 @@ export class AdminServer {
 
   constructor(private readonly gateway: Gateway) {
     this.server = createServer({ headersTimeout: 10_000, requestTimeout: 30_000 }, (request, response) => {
-      void this.#answer(request)
+      void this.#handle(request)
         .catch((error: unknown) => {
           if (error instanceof UnreviewedCardError) return json({ error: error.message }, 409);
           const { reason, message, options } = asRefusal(error);
           return json({ error: options.detail ? `${message} (${options.detail})` : message }, REASONS[reason].http);
         })
-        .then(({ status, type, body }) =>
+        .then(([status, type, body]) =>
           response.writeHead(status, { 'content-type': type, 'cache-control': 'no-store' }).end(body),
         );
     });
@@ -57,16 +45,16 @@ export class AdminServer {
     this.#token = digest(readOrCreateToken(config));
   }
 
-  async #answer({ method, url = '', headers }: IncomingMessage): Promise<Reply> {
+  async #handle({ method, url = '', headers }: IncomingMessage): Promise<Reply> {
     const { metrics } = this.gateway.services;
     const { pathname: path = '', searchParams = new URLSearchParams() } = URL.parse(`http://admin${url}`) ?? {};
     if (path === '/healthz') return text(200, 'ok');
     if (path === '/readyz') return this.#readiness();
-    if (path === '/metrics') return { status: 200, type: metrics.contentType, body: await metrics.render() };
+    if (path === '/metrics') return [200, metrics.contentType, await metrics.render()];
 
     const given = /^bearer +(.*)$/i.exec(headers.authorization ?? '')?.[1] ?? '';
     if (!timingSafeEqual(digest(given), this.#token)) return json({ error: 'this needs the admin token' }, 401);
-    return json(await this.#ask(`${method} ${path}`, searchParams));
+    return json(await this.#route(`${method} ${path}`, searchParams));
   }
 
   /** Does not check agents or issuers: a replica that cannot reach one can still serve the others. */
@@ -77,7 +65,7 @@ export class AdminServer {
     return (await storeProblem(this.gateway)) ? text(503, 'the store takes no writes') : text(200, 'ok');
   }
 
-  async #ask(request: string, query: URLSearchParams): Promise<unknown> {
+  async #route(request: string, query: URLSearchParams): Promise<unknown> {
     const { services, links } = this.gateway;
     if (request === 'GET /status') {
       const { applied, problems, needsRestart } = this.lastReload;

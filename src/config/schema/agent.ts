@@ -17,7 +17,7 @@ const route = z
     methods: list(z.enum(['GET', 'HEAD', 'POST', 'PUT', 'PATCH', 'DELETE']))
       .default(['GET', 'HEAD'])
       .describe('The HTTP methods allowed.'),
-    action: action.optional().describe('The action that a rule must allow before a caller can use it.'),
+    action: action.optional().describe('The action that a rule must allow for the caller.'),
     public: z.boolean().default(false).describe('Requires no credential, and does not count toward quotas.'),
     websocket: z.boolean().default(false).describe('Accepts WebSocket upgrades.'),
     shared: z
@@ -30,7 +30,7 @@ const route = z
 const method = z.union([
   action.transform((only) => ({ action: only, streams: false, taskId: undefined })),
   z.strictObject({
-    action: action.describe('The action that a rule must allow before a caller can use it.'),
+    action: action.describe('The action that a rule must allow for the caller.'),
     streams: z.boolean().default(false).describe('Whether the method responds with a stream.'),
     taskId: z.string().min(1).optional().describe('The parameter that names a task, which the caller must own.'),
   }),
@@ -48,16 +48,11 @@ export const agent = z.strictObject({
     .strictObject({
       listen: address.optional().describe('A dedicated listener for this agent, because gRPC has no path prefix.'),
       publicAddress: address.optional().describe("The address to publish; by default publicUrl's host at that port."),
-      upstream: httpUrl
-        .optional()
-        .describe("The agent's gRPC address; by default the upstream's host at the card's gRPC port."),
+      upstream: httpUrl.optional().describe("By default the upstream's host at the card's gRPC port."),
     })
     .optional()
     .describe('Offer gRPC. Without this or `host`, gRPC is removed from the card.'),
-  card: file
-    .meta({ title: 'URL or path' })
-    .optional()
-    .describe('The location of its card, if that is not at a well-known path.'),
+  card: file.meta({ title: 'URL or path' }).optional().describe('Where its card is, if not at a well-known path.'),
   cardAccess: z.enum(['public', 'authenticated']).default('public').describe('Who may read the published card.'),
   cardKey: file.optional().describe('A public key (PEM or JWK) that must have signed the card.'),
   security: z
@@ -68,11 +63,7 @@ export const agent = z.strictObject({
     )
     .optional()
     .describe("Replaces the card's security: `securitySchemes` and `security`, written as on a card."),
-  issuers: list(name)
-    .optional()
-    .describe(
-      'The issuers whose tokens are accepted; `builtin` is the gateway itself. By default every issuer that has callers.',
-    ),
+  issuers: list(name).optional().describe('Trusted issuers, including `builtin`. By default all with callers.'),
   upstreamAuth: upstreamAuth
     .optional()
     .describe("The gateway's credential for the agent, or `passthrough` to forward the caller's credential."),
@@ -86,9 +77,7 @@ export const agent = z.strictObject({
   delivery: z
     .enum(['relay', 'direct'])
     .default('relay')
-    .describe(
-      'Who calls webhooks: the gateway (`relay`), or the agent (`direct`). Use `direct` if the agent cannot reach the gateway.',
-    ),
+    .describe('Who calls webhooks: the gateway, or the agent. Use `direct` if the agent cannot reach the gateway.'),
   fileHosts: list(z.string().min(1).toLowerCase())
     .default([])
     .describe('Private host names, address ranges and buckets (`gs://bucket`) that file URLs in messages may name.'),

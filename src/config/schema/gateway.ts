@@ -31,18 +31,14 @@ export const gatewaySchema = z.strictObject({
   publicUrl: baseUrl
     .optional()
     .describe('The base of every URL that the gateway publishes. By default localhost at the listening port.'),
-  tls: tls
-    .optional()
-    .describe('A certificate, or `offloaded` if a load balancer terminates TLS. May be left out on loopback.'),
+  tls: tls.optional().describe('A certificate, or `offloaded` behind a load balancer. Optional on loopback.'),
   admin: z
     .strictObject({
       listen: address.prefault('127.0.0.1:9464').describe('Serves /metrics, /healthz and /readyz.'),
       token: headerValue
         .min(16)
         .optional()
-        .describe(
-          'The bearer token for all other admin routes. At least 16 characters; generated in `data` when left out.',
-        ),
+        .describe('Protects all other admin routes. At least 16 characters; generated in `data` when left out.'),
     })
     .prefault({})
     .describe('The admin port.'),
@@ -52,13 +48,11 @@ export const gatewaySchema = z.strictObject({
   onStoreFailure: z
     .enum(['refuse', 'local'])
     .default('refuse')
-    .describe(
-      'While Redis is down: `refuse` calls, or count quotas on each replica (`local`). A call that must read or store a task owner is always refused.',
-    ),
+    .describe('While Redis is down: refuse calls, or count quotas on each replica. Task owner checks always fail.'),
   timeZone: timeZone
     .register(placeholders, { text: 'UTC' })
     .default('UTC')
-    .describe('The time zone in which days and months begin, for limits and usage.'),
+    .describe('The time zone of days and months in limits and usage.'),
   trustedProxies: z
     .strictObject({
       addresses: list(network).describe('Load balancers whose `X-Forwarded-For` header is trusted.'),

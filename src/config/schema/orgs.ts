@@ -33,16 +33,11 @@ const caller = z.strictObject({
   secrets: list(hashed).default([]).describe('Client secrets for the built-in issuer; the client id is `org/name`.'),
   certs: list(certificate).default([]).describe('Client certificates.'),
   tokens: list(token).default([]).describe('Tokens from outside issuers.'),
-  scopes: list(scope)
-    .default([])
-    .describe("The scopes of the caller's keys and certificates, and the most that the built-in issuer grants it."),
+  scopes: list(scope).default([]).describe('The scopes of its keys and certificates, and all it can request.'),
 });
 
 export const org = z.strictObject({
-  external: z
-    .boolean()
-    .default(false)
-    .describe('Marks another organisation. An API key alone does not authenticate its callers.'),
+  external: z.boolean().default(false).describe('Another organisation, whose callers need more than an API key.'),
   ca: file.optional().describe("CA certificates in PEM form, trusted only for this org's callers."),
   crl: list(file).default([]).describe("Revocation lists from the org's CA or its intermediates, PEM or DER."),
   webhooks: list(httpUrl).default([]).describe('The URLs below which its callers may register webhooks.'),

@@ -42,10 +42,7 @@ const rule = z
 const limit = z
   .strictObject({
     ...shared,
-    per: z
-      .enum(['caller', 'org', 'agent'])
-      .default('caller')
-      .describe('Whether each caller, each org or each agent has its own count.'),
+    per: z.enum(['caller', 'org', 'agent']).default('caller').describe('What the limit is counted for.'),
     messages: nonEmptyList(rate).optional().describe('Messages sent. Polling and cancelling do not count.'),
     requests: nonEmptyList(rate).optional().describe('Calls of any kind.'),
     tokens: nonEmptyList(rate).optional().describe('Model tokens, as reported by the agent or estimated.'),

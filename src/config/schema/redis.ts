@@ -1,6 +1,6 @@
 import { z } from 'zod';
 import { placeholders } from '../placeholders.ts';
-import { address, file, list } from './values.ts';
+import { address, clientTls, list } from './values.ts';
 
 const url = z
   .string()
@@ -23,15 +23,7 @@ const settings = z
     password: z.string().optional().describe("The servers' password."),
     sentinelUsername: z.string().optional().describe('An ACL user at the sentinels.'),
     sentinelPassword: z.string().optional().describe("The sentinels' password."),
-    tls: z
-      .strictObject({
-        ca: file.optional().describe("PEM certificates to trust, instead of the system's."),
-        cert: file.optional().describe('A client certificate.'),
-        key: file.optional().describe('Its private key.'),
-      })
-      .refine((tls) => (tls.cert === undefined) === (tls.key === undefined), 'expected cert and key together')
-      .optional()
-      .describe('Connect over TLS.'),
+    tls: clientTls.optional().describe('Connect over TLS.'),
     prefix: z
       .string()
       .regex(/^[\w:.-]*$/, 'expected only letters, digits and : . _ -')

@@ -15,9 +15,7 @@ const shape = {
   metadata: list(z.string()).default([]).describe('Metadata keys allowed in addition to the skill label.'),
   fields: list(z.string())
     .default([])
-    .describe(
-      'Message fields to allow that are otherwise refused: `extensions`, fields that A2A does not define, and fields with unusual values.',
-    ),
+    .describe('More fields to allow: `extensions`, those that A2A does not define, and those with unusual values.'),
 };
 
 const contract = z.strictObject({
@@ -33,10 +31,7 @@ export const skills = z.strictObject({
     .enum(['contract', 'route', 'agent', 'declared'])
     .optional()
     .describe('How a call is restricted to its skill. If left out, a caller may use either all skills or none.'),
-  contracts: z
-    .record(z.string(), contract)
-    .default({})
-    .describe('For `contract`: the messages that each skill accepts.'),
+  contracts: z.record(z.string(), contract).default({}).describe('For `contract`: the messages each skill accepts.'),
   upstreams: z
     .record(z.string(), upstream)
     .default({})

@@ -1,6 +1,6 @@
 import { z } from 'zod';
 import { placeholders } from '../placeholders.ts';
-import { file, headerName, headerValue, httpUrl, list, scope } from './values.ts';
+import { clientTls, file, headerName, headerValue, httpUrl, list, scope } from './values.ts';
 
 const consul = z.strictObject({
   consul: z.string().min(1).describe('A Consul service. The gateway keeps its list of healthy instances up to date.'),
@@ -41,14 +41,9 @@ export const upstreamAuth = z.union([
   z.literal('passthrough'),
 ]);
 
-export const upstreamTls = z
-  .strictObject({
-    ca: file.optional().describe("PEM certificates to trust for this agent, instead of the system's."),
-    cert: file.optional().describe('A client certificate to present to the agent.'),
-    key: file.optional().describe('Its private key.'),
-    serverName: z.string().min(1).optional().describe("The name in the agent's certificate, if not the URL's host."),
-  })
-  .refine((tls) => (tls.cert === undefined) === (tls.key === undefined), 'expected cert and key together');
+export const upstreamTls = clientTls.safeExtend({
+  serverName: z.string().min(1).optional().describe("The name in the agent's certificate, if not the URL's host."),
+});
 
 export type UpstreamConfig = z.output<typeof upstream>;
 export type UpstreamAuthConfig = z.output<typeof upstreamAuth>;

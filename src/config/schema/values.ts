@@ -122,6 +122,15 @@ export const sha256Hex = parsed(
 /** A path, relative to the config file. Resolve it with `Config.resolve`. */
 export const file = z.string().min(1, 'expected a path').meta({ title: 'path' });
 
+/** The settings of a TLS client. */
+export const clientTls = z
+  .strictObject({
+    ca: file.optional().describe("PEM certificates to trust for this server, instead of the system's."),
+    cert: file.optional().describe('A client certificate to present to the server.'),
+    key: file.optional().describe('Its private key.'),
+  })
+  .refine((tls) => (tls.cert === undefined) === (tls.key === undefined), 'expected cert and key together');
+
 /** A list, which may be written as its only item. */
 export function list<T extends z.ZodType>(item: T): z.ZodType<z.output<T>[], z.input<T> | z.input<T>[]> {
   return z.union([z.array(item), item.transform((only) => [only])]);

@@ -1,9 +1,8 @@
-import { setTimeout as delay } from 'node:timers/promises';
 import type { Card } from '../../a2a/card.ts';
 import { fetchCard } from '../../cards/fetch.ts';
 import type { Config } from '../../config/config.ts';
 import { Problems } from '../../config/problems.ts';
-import { formatDuration, SECOND } from '../../core/clock.ts';
+import { formatDuration, SECOND, withTimeout } from '../../core/clock.ts';
 import type { Log } from '../../core/log.ts';
 import { messageOf, Refusal } from '../../core/refusal.ts';
 import { Upstream } from '../../upstream/upstream.ts';
@@ -25,11 +24,9 @@ export async function withUpstream<T>(
   problems.throwIfAny();
 
   const upstream = new Upstream(settings, { log: SILENT, clock: Date.now });
-  const late = delay(DEADLINE, undefined, { ref: false }).then(() => {
-    throw new Error(`no answer in ${formatDuration(DEADLINE)}`);
-  });
   try {
-    return await Promise.race([upstream.ready().then(() => use(upstream)), late]);
+    const result = upstream.ready().then(() => use(upstream));
+    return await withTimeout(result, DEADLINE, `no answer in ${formatDuration(DEADLINE)}`);
   } finally {
     await upstream.close();
   }

@@ -173,7 +173,7 @@ async function planAccess(
   const card = await readCardIfPossible(loaded, agent);
   if (card instanceof Error) {
     const warning = `${card.message}. No example call is shown, and scopes that the card asks for were not granted`;
-    return { ...grant, card: undefined, credentials: undefined, scopes: [], warning };
+    return { ...grant, scopes: [], warning };
   }
   const offered = card.skills.map(({ id }) => id);
   const unknown = skills.find((skill) => !offered.includes(skill));

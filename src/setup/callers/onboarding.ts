@@ -23,8 +23,8 @@ export interface Access {
   readonly agent: string;
   /** Empty for the whole agent. */
   readonly skills: readonly string[];
-  readonly card: Card | undefined;
-  readonly credentials: CredentialChoice | undefined;
+  readonly card?: Card;
+  readonly credentials?: CredentialChoice;
 }
 
 /** Where the gateway serves the agent's simplest endpoint. */

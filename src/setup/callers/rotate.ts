@@ -43,16 +43,9 @@ export function rotateCaller(configFile: string, id: string, rotation: RotateOpt
       throw new Error(externalKeyMessage(caller.org));
     }
     const secrets = issueCredentials(change, caller, kinds, rotation.days);
-    const ends = Number.isFinite(rotation.overlap)
-      ? kinds.flatMap((kind) =>
-          expireOld(
-            change,
-            [...caller.path, CREDENTIAL_LISTS[kind]],
-            current[CREDENTIAL_LISTS[kind]],
-            rotation.overlap,
-          ),
-        )
-      : [];
+    const expire = (kind: CredentialFlag): number[] =>
+      expireOld(change, [...caller.path, CREDENTIAL_LISTS[kind]], current[CREDENTIAL_LISTS[kind]], rotation.overlap);
+    const ends = Number.isFinite(rotation.overlap) ? kinds.flatMap(expire) : [];
     const warning = kinds.includes('cert') ? certificateWarning(config) : undefined;
     return {
       caller: id,

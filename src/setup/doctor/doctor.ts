@@ -102,11 +102,8 @@ function checkCredentials(config: Config): Finding[] {
     [...new Set(credentials.map(({ kind }) => kind))].flatMap((kind) => {
       const ends = credentials.filter((one) => one.kind === kind).map(({ expires }) => Date.parse(expires ?? ''));
       if (ends.some(Number.isNaN)) return [];
-      const finding = checkExpiry(
-        findingsFor(caller, kind),
-        Math.max(...ends),
-        `see \`a2a-gateway caller rotate ${caller}\``,
-      );
+      const remedy = `see \`a2a-gateway caller rotate ${caller}\``;
+      const finding = checkExpiry(findingsFor(caller, kind), Math.max(...ends), remedy);
       return finding.level === 'ok' ? [] : [{ ...finding, level: 'warn' as const }];
     }),
   );

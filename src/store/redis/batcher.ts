@@ -1,4 +1,4 @@
-import { SECOND } from '../../core/clock.ts';
+import { SECOND, withTimeout } from '../../core/clock.ts';
 import { type StoreContext, storeUnavailable } from '../store.ts';
 import type { RedisClient } from './connect.ts';
 import { SCRIPT } from './script.ts';
@@ -50,7 +50,7 @@ export class Batcher {
     this.#onFailure = onFailure;
   }
 
-  /** The time at the server of this tag. */
+  /** The time at the server that holds this tag. */
   now(tag: string): number {
     const offset = this.#offsets.get(tag);
     return offset === undefined ? this.#context.clock() : performance.now() + offset;
@@ -73,8 +73,9 @@ export class Batcher {
   }
 
   async #send(tag: string, batch: readonly PendingCall[]): Promise<void> {
+    const timeoutMs = this.#timeoutMs;
     const keys: string[] = [];
-    const args: ScriptArgument[] = [Math.ceil(this.now(tag) + this.#timeoutMs)];
+    const args: ScriptArgument[] = [Math.ceil(this.now(tag) + timeoutMs)];
     for (const { request } of batch) {
       keys.push(...request.keys);
       args.push(request.operation, request.keys.length, request.args.length, ...request.args);
@@ -82,7 +83,8 @@ export class Batcher {
     const sent = performance.now();
     let failure: unknown;
     try {
-      const [now, ...results] = await this.#withTimeout(this.#client.runBatch(keys.length, keys, args));
+      const reply = this.#client.runBatch(keys.length, keys, args);
+      const [now, ...results] = await withTimeout(reply, timeoutMs, `Redis did not answer within ${timeoutMs}ms`);
       this.#offsets.set(tag, now - sent);
       results.forEach(([ok, result], at) => {
         if (ok) return batch[at]?.resolve(result);
@@ -100,14 +102,5 @@ export class Batcher {
       this.#context.observe(operation, seconds, failure !== undefined);
     }
     if (failure !== undefined) this.#onFailure(failure);
-  }
-
-  #withTimeout(reply: Promise<Reply>): Promise<Reply> {
-    return new Promise((resolve, reject) => {
-      const giveUp = (): void => reject(new Error(`Redis did not answer within ${this.#timeoutMs}ms`));
-      // Timers run before sockets are read. If this process was the slow one, the reply is already waiting.
-      const timer = setTimeout(() => setImmediate(giveUp), this.#timeoutMs);
-      void reply.then(resolve, reject).finally(() => clearTimeout(timer));
-    });
   }
 }
