@@ -38,7 +38,7 @@ export interface Call {
   /** The task that the call is about, or that a send continues. */
   readonly taskId: string | undefined;
   /** False if the task id is written as `task_id`. Some agents ignore that form, and start a new task. */
-  readonly continuesForCertain: boolean;
+  readonly isTaskIdPortable: boolean;
   /** The parameters whose whole value is `taskId`, unlike a resource name such as `tasks/{id}`. */
   readonly taskIdRefs: readonly FieldRef[];
   readonly referencedTaskIds: readonly string[];

@@ -113,7 +113,7 @@ export interface EventRefs {
   readonly files: readonly (FieldRef & { readonly own: boolean })[];
 }
 
-export function refsIn({ kind, node, path }: TaskEvent): EventRefs {
+export function eventRefs({ kind, node, path }: TaskEvent): EventRefs {
   const ids = stringRefs(node, ['id', ...TASK_ID, ...CONTEXT_ID], path);
   const files: (FieldRef & { own: boolean })[] = [];
   const visit = (container: JsonObject, below: Path, own: boolean): void => {

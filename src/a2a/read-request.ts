@@ -52,7 +52,7 @@ class CallReader implements Call {
   readonly dialect: Dialect;
   tenant = '';
   taskId: string | undefined;
-  continuesForCertain = true;
+  isTaskIdPortable = true;
   readonly taskIdRefs: FieldRef[] = [];
   readonly referencedTaskIds: string[] = [];
   context: FieldRef | undefined = undefined;
@@ -91,7 +91,7 @@ class CallReader implements Call {
 
     if (isV01) this.#addTaskRef(params.id('id') ?? missing(params, 'id'));
     this.#addTaskRef(message.id('taskId'));
-    this.continuesForCertain = isV01 || message.key('taskId') === 'taskId';
+    this.isTaskIdPortable = isV01 || message.key('taskId') === 'taskId';
     this.context = isV01 ? params.id('sessionId') : message.id('contextId');
     if (isV01 && message.id('contextId'))
       throw invalidParams(message.pathTo('contextId'), 'is not part of 0.1; use sessionId');

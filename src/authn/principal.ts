@@ -17,7 +17,7 @@ export interface Principal {
   /** For the audit log: `none`, `key`, `token:corp`, `certificate+key`. */
   readonly credential: string;
   /** Checks the same credentials against other requirements, such as a skill's. `undefined` if they are met. */
-  readonly unmet: (requirements: SecurityRequirements) => Refusal | undefined;
+  readonly checkRequirements: (requirements: SecurityRequirements) => Refusal | undefined;
 }
 
 /** The caller of a public route. */
@@ -26,7 +26,7 @@ export const ANONYMOUS_PRINCIPAL: Principal = {
   scopes: new Set(),
   claims: {},
   credential: 'none',
-  unmet: (requirements) =>
+  checkRequirements: (requirements) =>
     asksForNothing(requirements) ? undefined : new Refusal('no_credential', 'a credential is needed'),
 };
 
@@ -45,6 +45,6 @@ export function createPrincipal(credentials: readonly VerifiedCredential[], auth
     scopes: credentials.find(({ scopes }) => scopes)?.scopes ?? new Set(caller?.scopes),
     claims: credentials.find(({ claims }) => claims)?.claims ?? {},
     credential: auditLabel(credentials),
-    unmet: (requirements) => checkRequirements(credentials, requirements, auth),
+    checkRequirements: (requirements) => checkRequirements(credentials, requirements, auth),
   };
 }

@@ -20,6 +20,7 @@ export interface Expiry {
 export interface Trust {
   /** In the order of verification. Tokens come after certificates, because a token may be bound to one. */
   readonly kinds: readonly CredentialKind[];
+  readonly keys: ApiKeys;
   readonly certificates: ClientCertificates;
   readonly tokens: BearerTokens;
   readonly proxies: TrustedProxies;
@@ -40,6 +41,7 @@ export async function compileTrust(config: Config, problems: Problems): Promise<
   const tokens = new BearerTokens(config, problems, keys);
   return {
     kinds: [keys, certificates, tokens],
+    keys,
     certificates,
     tokens,
     proxies,

@@ -32,8 +32,8 @@ export interface AgentInterface {
 }
 
 export interface DecodedRequest extends Envelope {
-  /** The request for the agent: the bytes that were checked, but for the edits. */
-  outgoing(endpoint: Endpoint, edits: readonly Edit[]): EncodedRequest;
+  /** The request for the agent: the bytes that were checked, with these edits. */
+  encode(endpoint: Endpoint, edits: readonly Edit[]): EncodedRequest;
 }
 
 /** A reply, or one event of a stream. */
@@ -45,7 +45,7 @@ export interface DecodedResponse {
   readonly path: Path;
 }
 
-/** A refusal in a binding's words. */
+/** A refusal, encoded for one binding. */
 export interface ErrorResponse {
   readonly status: number;
   readonly contentType: string;
@@ -53,24 +53,24 @@ export interface ErrorResponse {
   readonly trailers?: Readonly<Record<string, string>>;
 }
 
-/** One request's framing. It remembers what a refusal must repeat, such as the JSON-RPC id. */
+/** The caller's side of a binding, for one request. It remembers what an error must repeat, such as the JSON-RPC id. */
 export interface ServerCodec {
   /** Throws a refusal if the request is malformed or unknown. */
-  decode(incoming: BindingRequest, offer: AgentInterface): DecodedRequest;
-  /** Takes what it can for a refusal from a request that will not be decoded. */
+  decode(request: BindingRequest, agent: AgentInterface): DecodedRequest;
+  /** Finds the id of a request that is refused before it is decoded. */
   peekRequestId?(body: Buffer): void;
   formatError(refusal: Refusal, message: string): ErrorResponse;
   /** The last event of an SSE stream that has already begun. */
   formatStreamError?(refusal: Refusal, message: string): string;
 }
 
-/** All that differs between JSON-RPC, HTTP+JSON and gRPC once a request is decoded. */
+/** The agent's side of a binding. */
 export interface ClientCodec {
-  /** An object with nothing in it. */
+  /** An encoded object with no fields. */
   readonly empty: Uint8Array;
   /** Throws if the bytes are not a reply in this binding. */
   decodeResponse(bytes: Buffer | string, status: number, operation: Operation, dialect: Dialect): DecodedResponse;
-  /** A call of the gateway's own about a task. */
+  /** A request that the gateway itself makes about a task. */
   encodeTaskRequest(
     operation: OperationName,
     endpoint: Endpoint,

@@ -12,7 +12,7 @@ export const CLIENT_CODECS: Readonly<Record<Binding, ClientCodec>> = {
   grpc: grpcClientCodec,
 };
 
-/** The reply decides, not the request: a streaming call that fails early is answered in plain JSON. */
+/** This depends on the reply and not on the request, since a streaming call that fails early gets plain JSON. */
 export function framingFor(binding: Binding, status: number, contentType: string): Framing {
   if (binding === 'grpc') {
     if (!contentType.startsWith('application/grpc')) throw new Error('it is not gRPC');

@@ -1,15 +1,15 @@
 /** A piece of a reply that can be inspected and sent on by itself. */
 export interface Frame {
-  /** As it came. */
+  /** Exactly as received. */
   readonly bytes: Buffer;
-  /** What it says, if anything: a comment in a stream says nothing. */
+  /** Its data. A comment in a stream has none. */
   readonly payload: Buffer | string | undefined;
 }
 
 /** One JSON value, Server-Sent Events, gRPC messages, or bytes that the gateway does not read. */
 export type FramingKind = 'whole' | 'events' | 'grpc' | 'opaque';
 
-/** Cuts a reply into frames, whatever chunks it arrives in. `push` and `end` throw if it cannot be cut. */
+/** Splits a reply into frames, whatever chunks it arrives in. `push` and `end` throw if it is malformed. */
 export interface Framing {
   readonly kind: FramingKind;
   /** Bytes of a frame that is not complete yet. */
@@ -48,7 +48,7 @@ export class WholeFraming implements Framing {
   }
 }
 
-/** What a declared route answers is not A2A, and passes chunk by chunk. */
+/** The reply of a declared route is not A2A, so each chunk is passed on unread. */
 export const opaqueFraming: Framing = {
   kind: 'opaque',
   buffered: 0,

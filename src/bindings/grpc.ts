@@ -18,9 +18,7 @@ const GRPC_TYPE = 'application/grpc';
 /** Before each message: a byte that says whether it is compressed, and its length in four. */
 const PREFIX = 5;
 
-const METHODS = new Map(
-  WIRE_METHODS.filter(({ binding }) => binding === 'grpc').map((spelling) => [spelling.method, spelling]),
-);
+const METHODS = new Map(WIRE_METHODS.filter(({ binding }) => binding === 'grpc').map((wire) => [wire.method, wire]));
 
 export const isGrpcMethod = (path: string): boolean => METHODS.has(path);
 
@@ -38,8 +36,8 @@ function framed(message: Uint8Array): Buffer {
 
 export const grpcServerCodec: ServerCodec = {
   decode({ path, body, contentType: type }: BindingRequest, { maxDepth }: AgentInterface): DecodedRequest {
-    const spelling = METHODS.get(path);
-    if (!spelling) throw new Refusal('unknown_method', `Method not found: ${quote(path)}`);
+    const wire = METHODS.get(path);
+    if (!wire) throw new Refusal('unknown_method', `Method not found: ${quote(path)}`);
     if (type !== GRPC_TYPE && type !== `${GRPC_TYPE}+proto`) {
       throw new Refusal('unsupported_media', `Content-Type is ${quote(type)}; send ${GRPC_TYPE}`);
     }
@@ -50,19 +48,19 @@ export const grpcServerCodec: ServerCodec = {
 
     let document: ProtoDocument;
     try {
-      document = new ProtoDocument(body.subarray(PREFIX), messagesOf(spelling.operation.name, spelling)[0], maxDepth);
+      document = new ProtoDocument(body.subarray(PREFIX), messagesOf(wire.operation.name, wire)[0], maxDepth);
     } catch (error) {
       const tooDeep = error instanceof RangeError && error.message.includes('nests');
       throw new Refusal(tooDeep ? 'too_large' : 'parse_error', `the protobuf message is refused: ${messageOf(error)}`);
     }
     return {
-      operation: spelling.operation,
-      dialect: spelling,
+      operation: wire.operation,
+      dialect: wire,
       document,
       params: document.value,
       paramsPath: [],
       url: { tenants: [] },
-      outgoing: (_, edits) => ({ method: 'POST', path, body: edits.length > 0 ? framed(document.edit(edits)) : body }),
+      encode: (_, edits) => ({ method: 'POST', path, body: edits.length > 0 ? framed(document.edit(edits)) : body }),
     };
   },
 
@@ -74,7 +72,7 @@ export const grpcServerCodec: ServerCodec = {
     );
     const trailers = {
       'grpc-status': String(code),
-      // By way of UTF-8, which replaces the lone surrogates on which the encoder would throw.
+      // Converting to UTF-8 first replaces lone surrogates, on which `encodeURI` would throw.
       'grpc-message': encodeURI(Buffer.from(message).toString()),
       'grpc-status-details-bin': Buffer.from(status).toString('base64'),
     };
@@ -98,7 +96,7 @@ export const grpcClientCodec: ClientCodec = {
   },
 };
 
-/** Cuts a reply into its length-prefixed messages. */
+/** Splits a reply into its length-prefixed messages. */
 export class GrpcFraming implements Framing {
   buffered = 0;
   #chunks: Buffer[] = [];

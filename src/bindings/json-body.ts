@@ -6,7 +6,7 @@ export const JSON_TYPE = 'application/json';
 
 const JSON_IN_UTF8 = /^application\/(?:a2a\+)?json\s*(?:;\s*charset=("?)utf-?8\1\s*)?;?$/i;
 
-/** Reads a body as UTF-8 JSON, and refuses any label under which an agent might decode it as something else. */
+/** Reads a body as UTF-8 JSON, and refuses any content type under which an agent might decode it as something else. */
 export function readJsonBody({ body, contentType: type }: BindingRequest, maxDepth: number): JsonDocument {
   if (type !== JSON_TYPE && !JSON_IN_UTF8.test(type)) {
     throw new Refusal('unsupported_media', `Content-Type is ${quote(type)}; send application/json in UTF-8`);

@@ -19,7 +19,7 @@ import { tenantsIn } from './query.ts';
 import { errorEvent, SSE_TYPE } from './sse.ts';
 
 const JSONRPC_METHODS: ReadonlyMap<string, WireMethod> = new Map(
-  WIRE_METHODS.filter(({ binding }) => binding === 'jsonrpc').map((spelling) => [spelling.method, spelling]),
+  WIRE_METHODS.filter(({ binding }) => binding === 'jsonrpc').map((wire) => [wire.method, wire]),
 );
 
 const A2A_METHODS = new Set([...JSONRPC_METHODS.keys(), 'tasks/list'].map(normalizeKey));
@@ -31,8 +31,8 @@ const ENVELOPE = new FieldSet('jsonrpc', 'id', 'method', 'params');
 const PARAMS = ['params'];
 const RESULT = ['result'];
 
-/** An agent gives these with HTTP 200, so the gateway does too. */
-const AS_AN_AGENT_WOULD: ReadonlySet<Reason> = new Set(['task_not_found', 'unknown_method', 'invalid_params']);
+/** An agent returns these errors with HTTP 200, so the gateway does too. */
+const SENT_WITH_200: ReadonlySet<Reason> = new Set(['task_not_found', 'unknown_method', 'invalid_params']);
 
 export class JsonRpcServerCodec implements ServerCodec {
   /** The request's id as JSON text, in which a large number stays exact. */
@@ -43,19 +43,19 @@ export class JsonRpcServerCodec implements ServerCodec {
   /** @param bare The 0.2 JavaScript client reads an error on a 4xx only if it has no envelope. */
   constructor(private readonly bare = false) {}
 
-  decode(incoming: BindingRequest, offer: AgentInterface): DecodedRequest {
-    if (incoming.method !== 'POST') throw new Refusal('invalid_request', 'JSON-RPC calls are made with POST');
-    const document = readJsonBody(incoming, offer.maxDepth);
+  decode(request: BindingRequest, agent: AgentInterface): DecodedRequest {
+    if (request.method !== 'POST') throw new Refusal('invalid_request', 'JSON-RPC calls are made with POST');
+    const document = readJsonBody(request, agent.maxDepth);
     this.#keepId(document);
     const envelope = readEnvelope(document.value);
     const method = envelope.get('method') as string;
     const known = JSONRPC_METHODS.get(method);
-    const operation = known?.operation ?? offer.methods.get(method);
+    const operation = known?.operation ?? agent.methods.get(method);
     if (!operation) throw new Refusal('unknown_method', `Method not found: ${quote(method)}`);
-    this.#version = known?.version ?? (incoming.version?.startsWith('1') ? '1.0' : '0.3');
+    this.#version = known?.version ?? (request.version?.startsWith('1') ? '1.0' : '0.3');
     this.#streams = operation.streams;
 
-    const { query, body } = incoming;
+    const { query, body } = request;
     return {
       operation,
       dialect: known ?? { binding: 'jsonrpc', version: this.#version },
@@ -63,7 +63,7 @@ export class JsonRpcServerCodec implements ServerCodec {
       params: envelope.get('params'),
       paramsPath: PARAMS,
       url: { tenants: tenantsIn(query) },
-      outgoing: ({ path }, edits) => ({
+      encode: ({ path }, edits) => ({
         method: 'POST',
         path: withQuery(path || '/', query),
         body: edits.length > 0 ? document.edit(edits) : body,
@@ -72,6 +72,7 @@ export class JsonRpcServerCodec implements ServerCodec {
   }
 
   peekRequestId(body: Buffer): void {
+    if (this.#id !== 'null') return;
     try {
       this.#keepId(JsonDocument.check(body, 64));
     } catch {
@@ -80,7 +81,7 @@ export class JsonRpcServerCodec implements ServerCodec {
   }
 
   formatError(refusal: Refusal, message: string): ErrorResponse {
-    const status = AS_AN_AGENT_WOULD.has(refusal.reason) ? 200 : REASONS[refusal.reason].http;
+    const status = SENT_WITH_200.has(refusal.reason) ? 200 : REASONS[refusal.reason].http;
     const error = this.#error(refusal, message);
     const body = this.bare && status !== 200 ? `{"error":${error}}` : this.#enveloped(error);
     // Before 1.0, a client that gets a 200 to a streaming call reads nothing but events.

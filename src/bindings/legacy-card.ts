@@ -17,7 +17,7 @@ export class LegacyCardCodec extends RestServerCodec {
       params: {},
       paramsPath: [],
       url: { tenants: [] },
-      outgoing: ({ path }) => ({
+      encode: ({ path }) => ({
         method,
         path: new URL(`.${LegacyCardCodec.PATH}`, `http://agent${path}`).pathname,
         body: null,

@@ -18,13 +18,13 @@ import { JSON_TYPE, readJsonBody } from './json-body.ts';
 import { QueryDocument, tenantsIn } from './query.ts';
 import { errorEvent } from './sse.ts';
 
-const ROUTES = WIRE_METHODS.filter(({ binding }) => binding === 'rest').map((spelling) => ({
-  spelling,
-  pattern: new RegExp(`^${spelling.method.replace(/\{(\w+)\}/g, '(?<$1>[^/]+)')}/?$`),
+const ROUTES = WIRE_METHODS.filter(({ binding }) => binding === 'rest').map((wire) => ({
+  wire,
+  pattern: new RegExp(`^${wire.method.replace(/\{(\w+)\}/g, '(?<$1>[^/]+)')}/?$`),
 }));
 
 const ANY_ROUTE = new RegExp(
-  `(?:${ROUTES.map(({ spelling }) => spelling.method.replace(/\{\w+\}/g, '[^/]+')).join('|')})/?$`,
+  `(?:${ROUTES.map(({ wire }) => wire.method.replace(/\{\w+\}/g, '[^/]+')).join('|')})/?$`,
   'i',
 );
 
@@ -35,7 +35,7 @@ export const mayBeRestCall = (path: string): boolean => ANY_ROUTE.test(path);
 const READ_AS_ROUTE = /[/\\%]|:(?:cancel|subscribe)$|^(?:\.\.?|tasks|extendedAgentCard)$/i;
 
 interface Target {
-  readonly spelling: WireMethod;
+  readonly wire: WireMethod;
   readonly tenant: string;
   readonly task?: string;
   readonly config?: string;
@@ -48,28 +48,28 @@ export class RestServerCodec implements ServerCodec {
     this.#version = path.startsWith('/v1/') ? '0.3' : '1.0';
   }
 
-  decode(incoming: BindingRequest, offer: AgentInterface): DecodedRequest {
-    const target = findTarget(incoming, offer.endpoints);
-    const { spelling } = target;
-    this.#version = spelling.version;
-    if (spelling.version === '0.3' && incoming.version?.startsWith('1')) {
+  decode(request: BindingRequest, agent: AgentInterface): DecodedRequest {
+    const target = findTarget(request, agent.endpoints);
+    const { wire } = target;
+    this.#version = wire.version;
+    if (wire.version === '0.3' && request.version?.startsWith('1')) {
       throw new Refusal(
         'invalid_request',
         'the path is of A2A 0.3 and A2A-Version is not, so an agent may read v1 as a tenant',
       );
     }
 
-    const { method, query, body } = incoming;
+    const { method, query, body } = request;
     const inQuery = body.length === 0;
-    const document = inQuery ? new QueryDocument(query) : readJsonBody(incoming, offer.maxDepth);
+    const document = inQuery ? new QueryDocument(query) : readJsonBody(request, agent.maxDepth);
     return {
-      operation: spelling.operation,
-      dialect: spelling,
+      operation: wire.operation,
+      dialect: wire,
       document,
       params: document.value,
       paramsPath: [],
       url: { taskId: target.task, tenants: target.tenant ? [target.tenant, ...tenantsIn(query)] : tenantsIn(query) },
-      outgoing(endpoint, edits) {
+      encode(endpoint, edits) {
         const edited = edits.length > 0 ? document.edit(edits) : undefined;
         const path = withQuery(pathAt(endpoint, target), inQuery && edited ? edited.toString() : query);
         return { method, path, body: inQuery ? null : (edited ?? body) };
@@ -96,12 +96,12 @@ function findTarget({ method, path }: BindingRequest, endpoints: readonly Endpoi
     const prefix = tenant && `/${encodeURIComponent(tenant)}`;
     const prefixed = prefix !== '' && path.startsWith(`${prefix}/`);
     const rest = prefixed ? path.slice(prefix.length) : path;
-    for (const { spelling, pattern } of ROUTES) {
-      const match = spelling.version === version && spelling.httpMethods.includes(method) && pattern.exec(rest);
+    for (const { wire, pattern } of ROUTES) {
+      const match = wire.version === version && wire.httpMethods.includes(method) && pattern.exec(rest);
       if (!match) continue;
       const { task, config } = match.groups ?? {};
       return {
-        spelling,
+        wire,
         tenant: prefixed ? tenant : '',
         task: decodeId(task, 'task'),
         config: decodeId(config, 'config'),
@@ -120,10 +120,10 @@ function decodeId(segment: string | undefined, kind: string): string | undefined
   return checkId({ value, path }).value;
 }
 
-/** Built anew from what was checked, so that the agent cannot find another meaning in the caller's spelling. */
-function pathAt(endpoint: Endpoint, { spelling, task, config }: Omit<Target, 'tenant'>): string {
+/** The path is rebuilt from the checked values, so that the agent cannot read the caller's encoding differently. */
+function pathAt(endpoint: Endpoint, { wire, task, config }: Omit<Target, 'tenant'>): string {
   const base = endpoint.path.endsWith('/') ? endpoint.path.slice(0, -1) : endpoint.path;
-  let route = spelling.method;
+  let route = wire.method;
   if (task !== undefined) route = route.replace('{task}', encodeURIComponent(task));
   if (config !== undefined) route = route.replace('{config}', encodeURIComponent(config));
   // Wherever the caller gave the tenant, the path is the one place in which every agent looks for it.
@@ -140,9 +140,9 @@ export const restClientCodec: ClientCodec = {
   },
 
   encodeTaskRequest(operation, endpoint, task) {
-    const spelling = wireMethod(operation, endpoint);
-    const [method = 'GET'] = spelling.httpMethods;
-    const path = pathAt(endpoint, { spelling, task });
+    const wire = wireMethod(operation, endpoint);
+    const [method = 'GET'] = wire.httpMethods;
+    const path = pathAt(endpoint, { wire, task });
     const headers = ['content-type', JSON_TYPE, 'a2a-version', endpoint.version];
     return { method, path, headers, body: method === 'POST' ? Buffer.from('{}') : null };
   },

@@ -10,7 +10,7 @@ export const KEEP_ALIVE = ': keep-alive\n\n';
 
 export const errorEvent = (json: string): string => `event: error\ndata: ${json}\n\n`;
 
-/** Cuts Server-Sent Events at each blank line, with any of the three line endings, and never changes a byte. */
+/** Splits Server-Sent Events at each blank line, with any of the three line endings, and never changes a byte. */
 export class SseFraming implements Framing {
   buffered = 0;
   #chunks: Buffer[] | undefined;
@@ -28,7 +28,7 @@ export class SseFraming implements Framing {
     let at = 0;
     if (this.#afterCr && chunk[0] === LF) {
       at = 1;
-      // An event left at its CR, in case no LF followed. A reader that splits on LF is waiting for this one.
+      // The last event was sent at its CR, since no LF might have followed. A reader that splits on LF needs this byte.
       if (this.buffered === 0) frames.push({ bytes: chunk.subarray(0, (eventStart = 1)), payload: undefined });
     }
 

@@ -1,6 +1,6 @@
 import type { CardDiff } from '../cards/watcher.ts';
 import { type AdminOptions, callAdmin } from '../setup/admin-client.ts';
-import { type Loaded, loadSettings } from '../setup/editing/draft.ts';
+import { type LoadedConfig, loadSettings } from '../setup/editing/draft.ts';
 import { requireAgent } from '../setup/input.ts';
 import type { CommandHandler } from './command.ts';
 import { nextCommand } from './wording.ts';
@@ -35,7 +35,7 @@ export const cardAcceptCommand: CommandHandler<AcceptOptions> = async ({ args, o
   return { text: [`${agent}: the new card is in force.`, ...describe(card)].join('\n'), json: card };
 };
 
-function agentsIn({ config }: Loaded, args: readonly string[]): readonly string[] {
+function agentsIn({ config }: LoadedConfig, args: readonly string[]): readonly string[] {
   for (const agent of args) requireAgent(config, agent);
   return args.length > 0 ? args : Object.keys(config.agents);
 }

@@ -2,7 +2,7 @@ import { relative } from 'node:path';
 import { DAY, formatDuration } from '../core/clock.ts';
 import type { Secrets } from '../setup/callers/credentials.ts';
 import { shellQuote } from '../setup/callers/snippets.ts';
-import type { Committed } from '../setup/editing/config-edit.ts';
+import type { EditResult } from '../setup/editing/config-edit.ts';
 
 /** Relative to the working folder, if it is inside. */
 export function shortPath(path: string): string {
@@ -44,7 +44,7 @@ export function describeSecrets({ key, clientId, clientSecret, certificate }: Se
 export function warningsOf({
   problems,
   warnings = [],
-}: Committed & { readonly warnings?: readonly string[] }): string[] {
+}: EditResult & { readonly warnings?: readonly string[] }): string[] {
   const stuck = 'a running gateway will not take this change until these earlier faults are fixed:';
   return problems.length === 0 ? [...warnings] : [...warnings, [stuck, ...problems].join('\n  ')];
 }

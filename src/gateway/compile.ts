@@ -24,7 +24,7 @@ export interface TlsKeyPair {
   readonly key: Buffer;
 }
 
-/** All that can be known from the files alone. */
+/** The config and policy files, checked and compiled. It holds no connection and no card. */
 export interface CompiledConfig {
   readonly config: Config;
   readonly trust: Trust;

@@ -1,138 +1,130 @@
 import { setTimeout as delay } from 'node:timers/promises';
-import { Authenticator } from '../authn/authenticator.ts';
 import { formatProblem, Problems } from '../config/problems.ts';
 import { SECOND } from '../core/clock.ts';
-import { asRefusal, REASONS } from '../core/refusal.ts';
-import { BuiltinIssuer } from '../issuer/issuer.ts';
+import { Refusal } from '../core/refusal.ts';
 import { checkAgainstCard } from '../policy/compile.ts';
 import { AgentConnection } from './agent/connection.ts';
 import type { AgentUpstreams, CompiledConfig } from './compile.ts';
-import type { Context, Services } from './context.ts';
+import { RequestContext, type Services, STALE } from './context.ts';
 import { answerCors } from './http/cors.ts';
-import { ABANDONED, Inbound, type IncomingRequest } from './http/request.ts';
-import { InFlightRequests } from './in-flight.ts';
+import { HttpRequest, type IncomingRequest } from './http/request.ts';
 import { route } from './router.ts';
-import { buildSnapshot, type Snapshot } from './snapshot.ts';
+import { buildSnapshot, type ProvisionedConfig, provision, type Snapshot } from './snapshot.ts';
 
-/** How long a start or a reload waits for cards and issuers. One that is slower joins when it answers. */
-const SETTLE_MS = 1500;
-/** How much of a refused request is read, and for how long, to find the id that its sender is waiting for. */
-const GLANCE = { bytes: 256 * 1024, ms: SECOND };
+/** How long a start or a reload waits for cards and issuers. A slower one is added when it answers. */
+const STARTUP_WAIT_MS = 1500;
+/** How much of a refused request is read, and for how long, to find the JSON-RPC id that the error must repeat. */
+const PEEK = { bytes: 256 * 1024, ms: SECOND };
+/** How many times one request may be checked, while the config keeps changing. */
+const MAX_PASSES = 8;
 
-/** Holds the current snapshot, and sees every request through from arrival to its audit line. */
+/** Owns the current snapshot, and takes every request from its arrival to its audit line. */
 export class Gateway {
-  readonly traffic = new InFlightRequests();
-  readonly links = new Map<string, AgentConnection>();
-  #compiled: CompiledConfig | undefined;
-  #auth: Pick<Context, 'issuer' | 'authenticator'> | undefined;
-  #context: Context | undefined;
+  readonly agents = new Map<string, AgentConnection>();
+  #snapshot: Snapshot | undefined;
+  #isApplying = false;
+  readonly #latest = (): Snapshot => this.snapshot;
 
   constructor(readonly services: Services) {}
 
   get snapshot(): Snapshot {
-    return this.#current.snapshot;
+    if (!this.#snapshot) throw new Error('the gateway has not been configured');
+    return this.#snapshot;
   }
 
-  /** Puts a config in force at once. Resolves when new agents' cards are in, or have had their time. */
+  /** Puts a config in force at once. Resolves when new cards and issuers have answered, or after a short wait. */
   apply(compiled: CompiledConfig): Promise<unknown> {
-    const { config, trust, limits, upstreams } = compiled;
-    const { keys, clock, quotas, webhooks, log } = this.services;
-    const issuer = new BuiltinIssuer(config, trust, keys, clock);
-    const { verifyOwnToken } = issuer;
-    const authenticator = new Authenticator(config, trust, { clock, log, verifyOwnToken }, this.#auth?.authenticator);
-    this.#auth = { issuer, authenticator };
-    quotas.configure(config, limits);
-    webhooks.configure(config);
-    for (const warning of compiled.warnings) log.warn({}, formatProblem(warning));
+    const { config, upstreams, warnings } = compiled;
+    const provisioned = provision(compiled, this.services, this.#snapshot);
+    for (const warning of warnings) this.services.log.warn({}, formatProblem(warning));
 
-    this.#compiled = undefined;
-    for (const [name, link] of this.links) if (!upstreams.has(name) && this.links.delete(name)) void link.close();
-    const cards = [...upstreams].map(([name, settings]) => this.#link(name, settings).configure(config, settings));
-    this.#compiled = compiled;
-    this.#rebuild();
-    return Promise.race([Promise.all([...cards, authenticator.ready()]), delay(SETTLE_MS, undefined, { ref: false })]);
+    this.#isApplying = true;
+    for (const [name, agent] of this.agents) if (!upstreams.has(name) && this.agents.delete(name)) void agent.close();
+    const cards = [...upstreams].map(([name, settings]) => this.#connect(name, settings).configure(config, settings));
+    this.#isApplying = false;
+    this.#swap(provisioned);
+    const answered = Promise.all([...cards, provisioned.authenticator.ready()]);
+    return Promise.race([answered, delay(STARTUP_WAIT_MS, undefined, { ref: false })]);
   }
 
-  async handle(arrival: IncomingRequest): Promise<void> {
-    const context = this.#current;
-    const { config } = context.snapshot;
-    const inbound = new Inbound(arrival, config, this.traffic, context.clock());
-    const { record } = inbound;
-    const span = context.tracing?.start(inbound.header('traceparent'), inbound.header('tracestate'));
-    record.traceparent = span?.traceparent ?? inbound.header('traceparent');
-    this.traffic.unrecorded++;
+  async handle(incoming: IncomingRequest): Promise<void> {
+    const { inFlight, clock, tracing, audit, metrics } = this.services;
+    const { config } = this.snapshot;
+    const request = new HttpRequest(incoming, inFlight, clock(), config.timeouts.stalledReader);
+    const span = tracing?.start(request.header('traceparent'), request.header('tracestate'));
+    request.record.traceparent = span?.traceparent ?? request.header('traceparent');
     try {
-      record.address = context.authenticator.addressOf(inbound);
-      context.audit.assertWritable();
-      if (!(config.cors && answerCors(inbound, config.cors.origins))) await route(inbound, context);
+      request.record.address = this.snapshot.authenticator.addressOf(request);
+      audit.assertWritable();
+      if (!(config.cors && answerCors(request, config.cors.origins))) await this.#serve(request);
     } catch (error) {
-      if (error === ABANDONED) record.outcome = 'abandoned';
-      else await this.#refuse(inbound, error);
+      await this.#refuse(request, error);
     }
-    this.traffic.unrecorded--;
-    record.seconds = (performance.now() - inbound.startedAt) / SECOND;
-    context.audit.write(record);
-    context.metrics.call(record);
+    const record = request.finish();
+    audit.write(record);
+    metrics.call(record);
     span?.end(record);
   }
 
   async close(): Promise<void> {
-    this.traffic.close();
-    await Promise.all([...this.links.values()].map((link) => link.close()));
-    await this.#auth?.authenticator.close();
+    const parts = [...this.agents.values(), this.#snapshot?.authenticator, this.#snapshot?.webhooks];
+    await Promise.allSettled(parts.map(async (part) => part?.close()));
   }
 
-  get #current(): Context {
-    if (!this.#context) throw new Error('the gateway has not been configured');
-    return this.#context;
-  }
-
-  async #refuse(inbound: Inbound, error: unknown): Promise<void> {
-    const { record, wire } = inbound;
-    const refusal = asRefusal(error);
-    if (refusal.reason === 'internal')
-      this.services.log.error({ request: record.id, error }, 'a call failed unexpectedly');
-    record.refusal = refusal;
-    record.outcome = REASONS[refusal.reason].http >= 500 && refusal.reason !== 'loop' ? 'failed' : 'refused';
-    if (wire.peekRequestId && !inbound.bodyTouched && !inbound.arrival.upgrade) {
-      const body = await inbound.readBody(GLANCE.bytes, GLANCE.ms).catch(() => undefined);
-      if (body) wire.peekRequestId(body);
+  /** Routes the request, and starts again if the snapshot is replaced before the request has had any effect. */
+  async #serve(request: HttpRequest): Promise<void> {
+    for (let pass = 0; pass < MAX_PASSES; pass++) {
+      try {
+        return await route(new RequestContext(request, this.services, this.#latest));
+      } catch (error) {
+        if (error !== STALE) throw error;
+        Object.assign(request.record, { rule: undefined, shadowed: [] });
+      }
     }
-    inbound.reply.refuse(refusal, wire);
+    throw new Refusal('overloaded', "the gateway's config kept changing while the call was checked; retry in 1s", {
+      retryAfterSeconds: 1,
+    });
   }
 
-  #link(name: string, upstreams: AgentUpstreams): AgentConnection {
+  async #refuse(request: HttpRequest, error: unknown): Promise<void> {
+    const { record, codec, response } = request;
+    const refusal = request.fail(error);
+    if (!refusal) return;
+    if (refusal.reason === 'internal') {
+      this.services.log.error({ request: record.id, error }, 'a call failed unexpectedly');
+    }
+    if (codec.peekRequestId) {
+      const body = await request.readBody(this.snapshot.config, PEEK.bytes, PEEK.ms).catch(() => undefined);
+      if (body && body.length <= PEEK.bytes) codec.peekRequestId(body);
+    }
+    response.refuse(refusal, codec);
+  }
+
+  #connect(name: string, upstreams: AgentUpstreams): AgentConnection {
     const { log, clock, store, metrics } = this.services;
-    const link =
-      this.links.get(name) ??
+    const connection =
+      this.agents.get(name) ??
       new AgentConnection(name, upstreams, {
         log,
         clock,
         records: store,
-        onChange: () => this.#rebuild(),
+        onChange: () => this.#isApplying || this.#swap(this.snapshot),
         count: (change) => metrics.cardChange(name, change),
       });
-    this.links.set(name, link);
-    return link;
+    this.agents.set(name, connection);
+    return connection;
   }
 
-  #rebuild(): void {
-    if (!this.#compiled || !this.#auth) return;
-    const previous = this.#context?.snapshot;
-    const snapshot = buildSnapshot(this.#compiled, this.links, this.services, previous);
-    this.#context = {
-      ...this.services,
-      ...this.#auth,
-      snapshot,
-      currentAuthenticator: () => this.#current.authenticator,
-      current: () => this.snapshot,
-    };
+  #swap(provisioned: ProvisionedConfig): void {
+    const previous = this.#snapshot;
+    const snapshot = buildSnapshot(provisioned, this.agents, this.services, previous);
+    this.#snapshot = snapshot;
 
     const problems = new Problems();
     for (const [name, agent] of snapshot.agents) {
       if (!agent || agent === previous?.agents.get(name)) continue;
       checkAgainstCard(snapshot.policy, name, agent.card, problems);
-      if (agent.admission.unmeetable) problems.warn(snapshot.config.at('agents', name), agent.admission.unmeetable);
+      if (agent.auth.unmeetable) problems.warn(snapshot.config.at('agents', name), agent.auth.unmeetable);
     }
     for (const warning of problems.warnings) this.services.log.warn({}, formatProblem(warning));
   }

@@ -1,54 +1,44 @@
-import type { Binding } from '../a2a/operations.ts';
-import { TaskOwnership } from '../tasks/ownership.ts';
-import type { Context } from './context.ts';
-import type { Inbound } from './http/request.ts';
-import type { Agent } from './snapshot.ts';
-import { Visitor } from './steps/authenticate.ts';
-import { authorizeCall, resolveOwners } from './steps/authorize.ts';
-import { checkUrls, mayHoldUrls } from './steps/check-urls.ts';
-import { forward } from './steps/forward.ts';
-import { costOf, reserve, showTicket } from './steps/reserve.ts';
-import { addDispatchKey, addIdentity, forwardedHeaders } from './steps/rewrite.ts';
-import { decode, endpointFor } from './targets/a2a.ts';
+import type { RequestContext } from './context.ts';
+import { authenticate } from './steps/authenticate.ts';
+import { authorizeCall, requireGrant } from './steps/authorize.ts';
+import { checkUrls } from './steps/check-urls.ts';
+import { forwardCall } from './steps/forward.ts';
+import { lookUpOwners } from './steps/look-up-owners.ts';
+import { reserve } from './steps/reserve.ts';
+import { rewrite } from './steps/rewrite.ts';
+import type { Target } from './targets/target.ts';
 
 /**
- * The life of an A2A call, in every dialect. Any step may throw a refusal, and none is awaited unless it has to wait.
- * `path` is below the binding's base URL.
+ * The path of every request to an agent: an A2A call in any dialect, an extension method or a declared route.
+ * Each step returns a value for the later ones, or throws a `Refusal`.
  */
-export async function callAgent(
-  inbound: Inbound,
-  agent: Agent,
-  binding: Binding,
-  path: string,
-  context: Context,
-): Promise<void> {
-  // 1. Authenticate, before the body is read.
-  const identified = Visitor.identify(inbound, agent.admission, context);
-  const visitor = identified instanceof Promise ? await identified : identified;
-  visitor.requireAccess(agent, context);
-  const passage = { inbound, agent, visitor, context };
+export async function proxy(context: RequestContext, target: Target): Promise<void> {
+  const { request } = context;
+  const { record } = request;
 
-  // 2. Decode.
-  const { decoded, call } = decode(passage, path, await inbound.readBody());
-  visitor.requireGrant(agent, call.operation.action, context);
-  const endpoint = endpointFor(agent, binding, call);
-  const headers = forwardedHeaders(inbound, agent);
+  const caller = await authenticate(context, target.isPublic ? undefined : target.agent.auth);
+  requireGrant(context, target, caller, target.action);
 
-  // 3. Look up owners.
-  const holding = new TaskOwnership(agent.owners, visitor.caller, call.tenant);
-  if (TaskOwnership.namesAnything(call)) await resolveOwners(passage, holding, call);
+  const decoded = target.decode(await context.readBody());
+  const { call } = decoded;
+  record.taskId = call.taskId;
+  requireGrant(context, target, caller, call.operation.action);
+  const agentSide = decoded.selectEndpoint();
 
-  // 4. Authorize, and tell the agent who was allowed what.
-  const skill = authorizeCall(passage, call, holding);
-  const urlRecords = mayHoldUrls(agent, call) ? await checkUrls(passage, call, holding, skill) : undefined;
-  addDispatchKey(holding.edits, agent, call, skill);
-  await addIdentity(headers, visitor.principal, agent, skill, context);
+  const ownership = await lookUpOwners(context, target.agent, caller, decoded);
 
-  // 5. Reserve.
-  const reserved = reserve(passage, costOf(call, holding, skill));
-  const ticket = reserved instanceof Promise ? await reserved : reserved;
-  showTicket(inbound, ticket);
+  const grant = authorizeCall(context, target, caller, call, ownership);
+  record.skill = grant.skill;
+  record.rule = grant.rule;
+  record.shadowed = grant.shadowed;
+  const authorized = { context, agent: target.agent, caller, agentSide, ownership, skill: grant.skill };
 
-  // 6. Forward, and relay the reply.
-  return forward(passage, { holding, skill, endpoint, ticket }, { decoded, call, headers }, urlRecords);
+  const urls = await checkUrls(authorized, call);
+  const outgoing = await rewrite(authorized, decoded, urls);
+
+  const reservation = target.isPublic ? undefined : await reserve(authorized, call);
+  if (reservation?.shadowed.length) record.shadowed = [...grant.shadowed, ...reservation.shadowed];
+
+  // Not awaited, so that this function's variables, which hold the body, are freed while a stream is open.
+  return forwardCall(authorized, outgoing, reservation).finally(() => reservation?.release(request.reachedAgent));
 }

@@ -3,81 +3,113 @@ import type { Card } from '../a2a/card.ts';
 import type { Operation } from '../a2a/operations.ts';
 import { LabelKeys } from '../a2a/read-message.ts';
 import { type AuthRequirements, compileAuthRequirements } from '../authn/auth-requirements.ts';
+import { Authenticator } from '../authn/authenticator.ts';
 import type { AgentInterface } from '../bindings/binding.ts';
 import { listedInterfaces } from '../cards/endpoints.ts';
 import { type PublishedCard, servedEndpoints } from '../cards/publish.ts';
 import { parseAddress, publicBase } from '../cards/urls.ts';
 import type { AgentConfig } from '../config/schema/agent.ts';
-import type { Clock } from '../core/clock.ts';
+import { BuiltinIssuer } from '../issuer/issuer.ts';
 import { enforcementOf } from '../policy/compile.ts';
-import type { RecordStore } from '../store/store.ts';
+import { Quotas } from '../quota/quotas.ts';
 import { AgentFiles } from '../tasks/files.ts';
 import { OwnerStore } from '../tasks/owners.ts';
+import { Webhooks } from '../tasks/webhooks.ts';
 import type { AgentConnection } from './agent/connection.ts';
 import type { CompiledConfig } from './compile.ts';
+import { type Services } from './context.ts';
+import { CredentialFilter } from './http/credential-filter.ts';
 import { withheldHeaders } from './http/headers.ts';
 
-/** An agent whose card is known, with all that its calls need worked out in advance. */
+/** An agent whose card is known, with everything that its calls need computed in advance. */
 export interface Agent extends AgentInterface {
   readonly name: string;
   readonly settings: AgentConfig;
-  readonly link: AgentConnection;
+  readonly connection: AgentConnection;
   readonly card: Card;
-  readonly admission: AuthRequirements;
-  /** Takes any credential in any place that the card names, for reading a public card. */
-  readonly openAdmission: AuthRequirements;
+  readonly auth: AuthRequirements;
+  /** For reading a public card: accepts any credential, in any place that the card names. */
+  readonly optionalAuth: AuthRequirements;
   readonly labelKeys: LabelKeys;
   /** The header that it dispatches on, in lower case. */
   readonly dispatchHeader: string | undefined;
   readonly withheldHeaders: ReadonlySet<string>;
   readonly owners: OwnerStore;
   readonly files: AgentFiles;
-  readonly published: LRUCache<string, PublishedCard>;
+  readonly publishedCards: LRUCache<string, PublishedCard>;
 }
 
-/** The files and the cards, compiled. A reload or a new card replaces it whole, so a call sees one state throughout. */
-export interface Snapshot extends CompiledConfig {
-  /** Every agent in the config; `undefined` while it has no card. */
+/** A compiled config, and the parts that enforce it. Each part belongs to this config alone. */
+export interface ProvisionedConfig extends CompiledConfig {
+  readonly issuer: BuiltinIssuer;
+  readonly authenticator: Authenticator;
+  readonly quotas: Quotas;
+  readonly webhooks: Webhooks;
+}
+
+/** All that a request is checked against. It never changes: a reload or a new card replaces it. */
+export interface Snapshot extends ProvisionedConfig {
+  /** Every agent in the config; `undefined` until its card has been read. */
   readonly agents: ReadonlyMap<string, Agent | undefined>;
   /** From an agent's own host to its name. */
   readonly hosts: ReadonlyMap<string, string>;
   /** The path of publicUrl, with no trailing slash. */
   readonly basePath: string;
-  /** For the gateway's own pages. */
-  readonly admission: AuthRequirements;
+  /** For the gateway's own endpoints: accepts any credential, in any place that some card names. */
+  readonly auth: AuthRequirements;
+  readonly credentialFilter: CredentialFilter;
 }
 
-interface Storage {
-  readonly store: RecordStore;
-  readonly clock: Clock;
+/** The new parts take over the connections and caches of `previous` that are still valid, and close the others. */
+export function provision(compiled: CompiledConfig, services: Services, previous?: Snapshot): ProvisionedConfig {
+  const { config, trust, limits } = compiled;
+  const { clock, log, keys, store, quotaState, metrics } = services;
+  const issuer = new BuiltinIssuer(config, trust, keys, clock);
+  const { verifyOwnToken } = issuer;
+  return {
+    ...compiled,
+    issuer,
+    authenticator: new Authenticator(config, trust, { clock, log, verifyOwnToken }, previous?.authenticator),
+    quotas: new Quotas(limits, quotaState),
+    webhooks: new Webhooks(
+      config,
+      store,
+      { log, clock, count: (outcome) => metrics.webhook(outcome) },
+      previous?.webhooks,
+    ),
+  };
 }
 
 export function buildSnapshot(
-  compiled: CompiledConfig,
-  links: ReadonlyMap<string, AgentConnection>,
-  storage: Storage,
+  provisioned: ProvisionedConfig,
+  connections: ReadonlyMap<string, AgentConnection>,
+  services: Services,
   previous: Snapshot | undefined,
 ): Snapshot {
-  const { config } = compiled;
+  const { config } = provisioned;
   const agents = new Map<string, Agent | undefined>();
   const hosts = new Map<string, string>();
   for (const [name, settings] of Object.entries(config.agents)) {
-    const link = links.get(name);
-    const card = link?.keeper.card;
+    const connection = connections.get(name);
+    const card = connection?.cardWatcher.card;
     const kept = previous?.config === config ? previous.agents.get(name) : undefined;
     agents.set(
       name,
-      kept?.card === card ? kept : link && card && buildAgent(compiled, { name, settings, link, card }, storage),
+      kept?.card === card
+        ? kept
+        : connection && card && buildAgent(provisioned, { name, settings, connection, card }, services),
     );
     if (settings.host) hosts.set(settings.host, name);
   }
   const everyRequirement = [...agents.values()].flatMap((agent) => (agent ? requirementsOf(agent.card) : []));
+  const auth = compileAuthRequirements(config, undefined, [], everyRequirement);
   return {
-    ...compiled,
+    ...provisioned,
     agents,
     hosts,
     basePath: new URL(config.publicUrl).pathname.replace(/\/$/, ''),
-    admission: compileAuthRequirements(config, undefined, [], everyRequirement),
+    auth,
+    credentialFilter: new CredentialFilter(provisioned.trust.keys, auth),
   };
 }
 
@@ -85,29 +117,29 @@ const requirementsOf = (card: Card): Card['requirements'][] => [card, ...card.sk
 
 function buildAgent(
   { config, policy }: CompiledConfig,
-  known: Pick<Agent, 'name' | 'settings' | 'link' | 'card'>,
-  { store, clock }: Storage,
+  known: Pick<Agent, 'name' | 'settings' | 'connection' | 'card'>,
+  { store, clock }: Services,
 ): Agent {
-  const { name, settings, link, card } = known;
-  const admission = compileAuthRequirements(config, name, card.requirements, requirementsOf(card));
+  const { name, settings, connection, card } = known;
+  const auth = compileAuthRequirements(config, name, card.requirements, requirementsOf(card));
   const methods = Object.entries(settings.methods).map(([method, { action, streams }]): [string, Operation] => [
     method,
     { name: method, action, streams, subject: 'extension', reply: 'opaque' },
   ]);
   const advertised = new Set(listedInterfaces(card.source).map(({ url }) => parseAddress(url)?.hostname));
-  const isAgentHost = (hostname: string): boolean => advertised.has(hostname) || link.goesBy(hostname);
+  const isAgentHost = (hostname: string): boolean => advertised.has(hostname) || connection.hasHostname(hostname);
   return {
     ...known,
     endpoints: servedEndpoints(config, name, card),
     methods: new Map(methods),
     maxDepth: config.limits.jsonDepth,
-    admission,
-    openAdmission: compileAuthRequirements(config, name, [], requirementsOf(card)),
+    auth,
+    optionalAuth: compileAuthRequirements(config, name, [], requirementsOf(card)),
     labelKeys: new LabelKeys(enforcementOf(policy, name).labelKeys),
     dispatchHeader: settings.skills.header?.toLowerCase(),
-    withheldHeaders: withheldHeaders(config, settings, admission),
+    withheldHeaders: withheldHeaders(config, settings, auth),
     owners: new OwnerStore(store, clock, name, config.timeouts.ownership),
     files: new AgentFiles(settings.routes, publicBase({ config, agent: name }, false), isAgentHost),
-    published: new LRUCache({ max: 256 }),
+    publishedCards: new LRUCache({ max: 256 }),
   };
 }

@@ -23,7 +23,7 @@ export interface AuthorizationRequest {
         /** `undefined` if it was created with every skill, or if the gateway has no record of it. */
         readonly skill: string | undefined;
         /** The task scope needed: `own` (the default) for the caller's task, `org` for one of its org, else `any`. */
-        readonly reach?: TaskScope;
+        readonly scope?: TaskScope;
       }
     | undefined;
 }
@@ -59,7 +59,7 @@ export function requireAnyGrant(policy: Policy, subject: Subject, agent: string,
 /** Says which skill a call counts as and which rule allows it, or throws a Refusal. */
 export function authorize(policy: Policy, subject: Subject, request: AuthorizationRequest): Authorization {
   const { agent, skills, action, call, task } = request;
-  const context = { policy, subject, agent, skills, tasks: task?.reach };
+  const context = { policy, subject, agent, skills, tasks: task?.scope };
   const { skill, grant } = authorizeAction(context, request);
   let { shadowed } = grant;
   if (call && call.webhooks.length > 0 && action !== 'push') {

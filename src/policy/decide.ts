@@ -12,7 +12,7 @@ export interface Subject extends ConditionInput {
   readonly caller: Caller;
   readonly scopes: ReadonlySet<string>;
   /** The refusal if its credentials do not meet a skill's own security requirements. */
-  unmet(requirements: SecurityRequirements): Refusal | undefined;
+  checkRequirements(requirements: SecurityRequirements): Refusal | undefined;
 }
 
 export interface AccessQuery {

@@ -36,7 +36,7 @@ export function grantOf(context: PolicyContext, action: Action, skill: string | 
   if (!decision.allowed) return decision;
   for (const { id, requirements } of context.skills) {
     if (requirements.length === 0 || (enforcedSkill !== undefined && id !== enforcedSkill)) continue;
-    const refusal = subject.unmet(requirements);
+    const refusal = subject.checkRequirements(requirements);
     if (refusal) return { allowed: false, skill: id, refusal, shadowed: [] };
   }
   return decision;

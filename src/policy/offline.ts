@@ -36,7 +36,7 @@ export function offlineSubject(config: Config, scenario: Scenario): Subject {
     claims: scenario.claims ?? {},
     address: scenario.address ?? DEFAULT_ADDRESS,
     now: scenario.time,
-    unmet: (requirements) => unmetOffline(caller, scopes, requirements),
+    checkRequirements: (requirements) => unmetOffline(caller, scopes, requirements),
   };
 }
 

@@ -8,7 +8,7 @@ import { isEnforceable } from './modes.ts';
 import { type DeniedRequest, refusalFor } from './refusals.ts';
 
 /** The parts of a call that policy looks at. */
-export type PolicyCall = Pick<Call, 'operation' | 'labels' | 'content' | 'continuesForCertain' | 'webhooks'>;
+export type PolicyCall = Pick<Call, 'operation' | 'labels' | 'content' | 'isTaskIdPortable' | 'webhooks'>;
 
 /** The skill that a call counts as, and the decision that allows it. */
 export interface SkillGrant {
@@ -56,7 +56,7 @@ export function authorizeSend(
   if (!grant.allowed) throw sendRefusal(context, grant, { skill });
   const contract = contracts.get(skill);
   let why = contract?.check(content);
-  if (why !== undefined && task && call.continuesForCertain && contract?.followUp) why = contract.followUp(content);
+  if (why !== undefined && task && call.isTaskIdPortable && contract?.followUp) why = contract.followUp(content);
   if (why === undefined) return { skill, grant };
 
   const everySkill = grantOf(context, 'send', undefined);

@@ -165,7 +165,7 @@ function callOf({ text, data, metadata, label }: TestMessage): PolicyCall {
   const [sendMessage] = OPERATIONS;
   return {
     operation: sendMessage,
-    continuesForCertain: true,
+    isTaskIdPortable: true,
     labels: label === undefined ? [] : [label],
     content: { parts, metadata: [metadata], unknownFields: [], messagePath: ['message'], waits: true },
     webhooks: [],

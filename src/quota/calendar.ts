@@ -1,4 +1,5 @@
-import { DAY, SECOND } from '../core/clock.ts';
+import { type Period } from '../config/schema/values.ts';
+import { DAY, HOUR, MINUTE, SECOND } from '../core/clock.ts';
 import type { Window } from '../store/meters.ts';
 
 export interface NamedWindow extends Window {
@@ -6,8 +7,17 @@ export interface NamedWindow extends Window {
   readonly name: string;
 }
 
+/** A month's length here is used only in headers. Days and months are counted by the calendar. */
+export const PERIOD_MS: Readonly<Record<Period, number>> = {
+  second: SECOND,
+  minute: MINUTE,
+  hour: HOUR,
+  day: DAY,
+  month: 30 * DAY,
+};
+
 /** Longer than any month. */
-const REACH = 33 * DAY;
+const SEARCH_SPAN = 33 * DAY;
 
 /** The days or months of a time zone. */
 export class Calendar {
@@ -25,13 +35,13 @@ export class Calendar {
     if (!this.#current || now < this.#current.start || now >= this.#current.end) {
       const name = this.#nameAt(now);
       const end = this.#endOf(now);
-      const start = firstSecond(now - REACH, (time) => this.#nameAt(time) >= name);
+      const start = firstSecond(now - SEARCH_SPAN, (time) => this.#nameAt(time) >= name);
       this.#current = { name, start, end, nextEnd: this.#endOf(end) };
     }
     return this.#current;
   }
 
-  /** Searching needs no rule for days of 23 or 25 hours, or for zones that skip midnight. */
+  /** A binary search needs no special case for days of 23 or 25 hours, or for zones that skip midnight. */
   #endOf(now: number): number {
     const name = this.#nameAt(now);
     return firstSecond(now, (time) => this.#nameAt(time) > name);
@@ -46,10 +56,10 @@ export class Calendar {
   }
 }
 
-/** The first whole second within reach after `from` at which `reached` holds. */
+/** The first whole second after `from` at which `reached` is true. */
 function firstSecond(from: number, reached: (time: number) => boolean): number {
   let before = Math.floor(from / SECOND);
-  let after = Math.ceil((from + REACH) / SECOND);
+  let after = Math.ceil((from + SEARCH_SPAN) / SECOND);
   while (after - before > 1) {
     const middle = Math.floor((before + after) / 2);
     if (reached(middle * SECOND)) after = middle;

@@ -9,7 +9,7 @@ export const CHAIN_HEADERS: readonly string[] = [CHAIN, BAGGAGE];
 
 /**
  * Adds `agent` to the chain of agents that a call has come through, and returns the headers that carry it on, flat.
- * The chain travels twice, since an agent may forward the header, or only what OpenTelemetry propagates.
+ * The chain is in a header and in baggage, since some agents pass on only what OpenTelemetry propagates.
  */
 export function extendChain(
   header: (name: string) => string | undefined,
@@ -38,7 +38,7 @@ export function extendChain(
   return [CHAIN, hops.join(','), BAGGAGE, [`a2a.chain=${hops.join('~')}`, ...others].join(',')];
 }
 
-/** The text is the caller's, so whatever is not an agent's name still counts as a hop but is not passed on. */
+/** The text is the caller's, so an item that is not a valid name counts as a hop but is replaced by `_`. */
 function parseHops(text: string): string[] {
   return text
     .split(/[,~]|%7e/i)

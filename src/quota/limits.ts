@@ -4,24 +4,17 @@ import { checkReferences } from '../config/references.ts';
 import type { LimitConfig } from '../config/schema/policy.ts';
 import type { Period } from '../config/schema/values.ts';
 import { orgOf, patternsMatching } from '../core/caller.ts';
-import { DAY, HOUR, MINUTE, SECOND } from '../core/clock.ts';
 import type { Meter } from '../store/meters.ts';
-import { Calendar } from './calendar.ts';
+import { Calendar, PERIOD_MS } from './calendar.ts';
+import { ResolvedLimits } from './resolved-limits.ts';
+import { UsageCounter } from './usage.ts';
 
+const MAX_RESOLVED = 50_000;
 const RATES = ['messages', 'requests', 'tokens'] as const;
 const LEASES = ['streams', 'runningTasks'] as const;
 export type LimitKind = (typeof RATES)[number] | (typeof LEASES)[number];
 
-/** A month's length is nominal: it appears in headers, and the calendar does the counting. */
-export const PERIOD_MS: Readonly<Record<Period, number>> = {
-  second: SECOND,
-  minute: MINUTE,
-  hour: HOUR,
-  day: DAY,
-  month: 30 * DAY,
-};
-
-/** One number of one limit, for one caller, org or agent. */
+/** One figure of a limit, such as `60/minute`, as it applies to one caller, org or agent. */
 export interface Allowance {
   readonly limit: LimitConfig;
   readonly kind: LimitKind;
@@ -32,13 +25,14 @@ export interface Allowance {
 
 /** The limits of one config. */
 export class LimitSet {
-  readonly #config: Config;
+  readonly calendars: Readonly<Record<'day' | 'month', Calendar>>;
   readonly #byPattern = new Map<string, LimitConfig[]>();
-  readonly #calendars: Readonly<Record<'day' | 'month', Calendar>>;
+  /** By agent, then skill, then caller. */
+  readonly #resolved = new Map<string, Map<string | undefined, Map<string, ResolvedLimits>>>();
+  #resolvedCount = 0;
 
-  constructor(config: Config) {
-    this.#config = config;
-    this.#calendars = { day: new Calendar('day', config.timeZone), month: new Calendar('month', config.timeZone) };
+  constructor(readonly config: Config) {
+    this.calendars = { day: new Calendar('day', config.timeZone), month: new Calendar('month', config.timeZone) };
     for (const limit of config.quotas) {
       for (const pattern of limit.callers) {
         const limits = this.#byPattern.get(pattern) ?? [];
@@ -48,14 +42,21 @@ export class LimitSet {
     }
   }
 
-  /** A call made with every skill may use any of them, so it meets the limits of each. */
-  forCall(callerId: string, agent: string, skill: string | undefined): Allowance[] {
-    return this.#limitsOf(callerId)
+  /** The limits on a call. One that is not restricted to a skill may use any, so the limits of all skills apply. */
+  resolve(callerId: string, agent: string, skill: string | undefined): ResolvedLimits {
+    const known = this.#resolved.get(agent)?.get(skill)?.get(callerId);
+    if (known) return known;
+    if (++this.#resolvedCount % MAX_RESOLVED === 0) this.#resolved.clear();
+    const allowances = this.#limitsOf(callerId)
       .filter((limit) => covers(limit.agents, agent) && (skill === undefined || covers(limit.skills, skill)))
       .flatMap((limit) => this.#allowances(limit, limit.per === 'agent' ? agent : subjectOf(limit, callerId)));
+    const resolved = new ResolvedLimits(allowances, new UsageCounter(callerId, agent, skill, this.calendars.month));
+    const bySkill = this.#resolved.get(agent) ?? new Map<string | undefined, Map<string, ResolvedLimits>>();
+    this.#resolved.set(agent, bySkill.set(skill, (bySkill.get(skill) ?? new Map()).set(callerId, resolved)));
+    return resolved;
   }
 
-  /** All that a caller draws on. Of the allowances that belong to an agent, only those of `agents`. */
+  /** The allowances that a caller uses. Those with `per: agent` are included only for `agents`. */
   forCaller(callerId: string, agents: readonly string[]): Allowance[] {
     return this.#limitsOf(callerId).flatMap((limit) => {
       const subjects =
@@ -64,9 +65,9 @@ export class LimitSet {
     });
   }
 
-  /** Every allowance that the config implies, those of orgs and agents first. */
+  /** Every allowance in the config, those of orgs and agents first. */
   *all(): Generator<Allowance> {
-    const { quotas, agents } = this.#config;
+    const { quotas, agents } = this.config;
     for (const limit of quotas.toSorted((a, b) => Number(a.per === 'caller') - Number(b.per === 'caller'))) {
       const subjects =
         limit.per === 'agent'
@@ -77,7 +78,7 @@ export class LimitSet {
   }
 
   #callersIn(pattern: string): string[] {
-    const { registry } = this.#config;
+    const { registry } = this.config;
     if (pattern !== 'all' && !pattern.endsWith('/*')) return [pattern];
     const callers = pattern === 'all' ? registry.callers : (registry.org(orgOf(pattern))?.callers ?? []);
     return callers.map(({ id }) => id);
@@ -95,7 +96,7 @@ export class LimitSet {
         const cost = kind === 'tokens' ? 0 : 1;
         const meter: Meter =
           period === 'day' || period === 'month'
-            ? { kind: 'window', key, limit: allowed, shadow, cost, calendar: this.#calendars[period] }
+            ? { kind: 'window', key, limit: allowed, shadow, cost, calendar: this.calendars[period] }
             : { kind: 'rate', key, limit: allowed, shadow, cost, periodMs: PERIOD_MS[period] };
         return { limit, kind, period, subject, meter };
       }),
@@ -104,7 +105,7 @@ export class LimitSet {
       const allowed = limit[kind];
       if (allowed === undefined) return [];
       const key = `${name}|${kind}|${per}:${subject}`;
-      const meter: Meter = { kind: 'leases', key, limit: allowed, shadow, ttlMs: this.#config.timeouts.lease };
+      const meter: Meter = { kind: 'leases', key, limit: allowed, shadow, ttlMs: this.config.timeouts.lease };
       return [{ limit, kind, period: undefined, subject, meter }];
     });
     return [...rates, ...leases];

@@ -1,11 +1,12 @@
 import { SECOND } from '../core/clock.ts';
 import type { MeterReading } from '../store/meters.ts';
-import { type Allowance, PERIOD_MS } from './limits.ts';
+import { PERIOD_MS } from './calendar.ts';
+import type { Allowance } from './limits.ts';
 
-/** Nobody knows when a stream or task will end, so this is only a polite interval. */
+/** The `Retry-After` for streams and running tasks, whose end cannot be predicted. */
 const LEASE_WAIT = 5 * SECOND;
 
-/** Whole units used. One that has only partly drained cannot be spent yet. */
+/** A rate's count has a fraction. It is rounded up, since part of a unit cannot be spent. */
 export function usedOf({ used }: MeterReading): number {
   return Math.max(0, Math.ceil(used - 1e-6));
 }
@@ -21,7 +22,7 @@ export function waitOf({ meter }: Allowance, { used, resetMs }: MeterReading): n
   return Math.max(1, Math.ceil(ms / SECOND));
 }
 
-/** Writes the headers of draft-ietf-httpapi-ratelimit-headers for a fixed list of allowances, shadows left out. */
+/** Writes the headers of draft-ietf-httpapi-ratelimit-headers for a fixed list of allowances, except shadow limits. */
 export class RateHeaders {
   readonly #items: readonly { readonly allowance: Allowance; readonly at: number; readonly name: string }[];
   readonly #policy: string;

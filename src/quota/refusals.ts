@@ -2,7 +2,7 @@ import type { Period } from '../config/schema/values.ts';
 import { formatDuration, SECOND } from '../core/clock.ts';
 import { Refusal } from '../core/refusal.ts';
 import type { MeterReading } from '../store/meters.ts';
-import { type LedgerEntry, totalOf } from './ledger.ts';
+import { type LedgerEntry, type TokenLedger, totalOf } from './ledger.ts';
 import type { Allowance } from './limits.ts';
 import { usedOf, waitOf } from './rate-headers.ts';
 
@@ -42,7 +42,7 @@ export function quotaExceeded(
   });
 }
 
-export function budgetSpent(agent: string, entry: LedgerEntry, budget: number): Refusal {
+export function budgetSpent({ agent, budget }: TokenLedger, entry: LedgerEntry): Refusal {
   const note = entry.count.reported === undefined ? ' (estimated)' : '';
   return new Refusal(
     'task_budget_spent',

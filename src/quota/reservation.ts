@@ -1,25 +1,24 @@
 import { isTerminal, type TaskState } from '../a2a/call.ts';
-import type { Caller } from '../core/caller.ts';
-import type { Clock } from '../core/clock.ts';
 import type { MeterReading } from '../store/meters.ts';
 import type { StoreWrite } from '../store/store.ts';
-import type { LimitResolver } from './limit-resolver.ts';
-import type { ApplicableLimits, CallKind, ResolvedLimits } from './resolved-limits.ts';
+import type { LimitSet } from './limits.ts';
+import type { ApplicableLimits, CallKind } from './resolved-limits.ts';
 import { callHolder, type HasEnded, taskHolder } from './running-tasks.ts';
-import type { Backlog, TokenAccount } from './token-account.ts';
-import type { UsageRecorder } from './usage.ts';
+import type { QuotaState } from './state.ts';
+import type { SentMessage, TokenAccount } from './token-account.ts';
 
-/** A call that has been authorized, and asks for its share. */
+/** An authorized call, as the limits see it. */
 export interface QuotaRequest extends CallKind {
-  /** Unique among the calls of all replicas, and never the caller's choice. */
+  /** The request id: unique across replicas, and never chosen by the caller. */
   readonly id: string;
-  readonly caller: Caller;
+  readonly caller: string;
   readonly agent: string;
-  /** Nothing for a call made with every skill. */
+  /** `undefined` if the call is not restricted to one skill. */
   readonly skill: string | undefined;
   /** The existing task that the call names. */
   readonly taskId: string | undefined;
-  /** Asks an agent, within a deadline, whether a task is over. A limit may span agents, so it need not be `agent`. */
+  readonly message: SentMessage | undefined;
+  /** A limit may span agents, so this can be asked about a task of any agent. */
   readonly hasEnded: HasEnded;
 }
 
@@ -31,119 +30,107 @@ export interface ObservedTask {
   readonly skill: string | undefined;
 }
 
-/** What all tickets of one replica share. */
-export interface QuotaState extends Backlog {
-  readonly clock: Clock;
-  readonly usage: UsageRecorder;
-  /** Calls in flight, by caller. */
-  readonly inFlight: Map<string, { count: number }>;
-  /** Tickets whose leases must be renewed. */
-  readonly leasing: Set<Reservation>;
+/** What the store charged for a call. `readings` are in the order of `applicable.meters`. */
+export interface Charge {
+  readonly applicable: ApplicableLimits;
+  readonly readings: readonly MeterReading[];
 }
 
-export interface PendingReservation {
-  readonly demand: QuotaRequest;
-  readonly plans: LimitResolver;
-  readonly plan: ResolvedLimits;
-  readonly checklist: ApplicableLimits;
-  readonly inFlight: { count: number };
-  readonly tokens: TokenAccount | undefined;
-}
+/** A running task's lease is renewed at most this many times in `timeouts.taskUnseen`. */
+const TASK_RENEWALS = 60;
 
-const NONE: readonly string[] = [];
-
-/** One admitted call. Its methods only push onto `changes`, for the caller to apply along with its own. */
+/** What one admitted call holds against its limits, until it is released. */
 export class Reservation {
-  /** `RateLimit` and `RateLimit-Policy`: names and values, flat. */
+  /** `RateLimit` and `RateLimit-Policy`, as a flat list of names and values. */
   readonly headers: readonly string[];
-  /** Shadow limits that would have refused. */
-  readonly shadowed: readonly string[] = NONE;
-  /** Present if the reply may show tokens that have not been charged. */
-  readonly tokens: TokenAccount | undefined;
-  readonly #desk: QuotaState;
-  readonly #admission: PendingReservation;
-  readonly #readings: readonly MeterReading[];
+  /** Shadow limits that would have refused the call. */
+  readonly shadowed: string[] = [];
   readonly #admittedAt: number;
-  #streamKeys = NONE;
-  /** Places kept for the task that this call starts, until that task has an id. */
-  #reservedKeys = NONE;
+  readonly #streamKeys: string[] = [];
+  /** Leases taken for the task that this call starts. They move to the task once it has an id. */
+  #newTaskKeys: string[] = [];
   #running: { readonly id: string; readonly renewAt: number } | undefined;
-  #closed = false;
+  #isReleased = false;
+  readonly #renewal: NodeJS.Timeout | undefined;
 
-  /** `readings` follow the checklist. */
-  constructor(desk: QuotaState, admission: PendingReservation, readings: readonly MeterReading[]) {
-    const { allowances, headers } = admission.checklist;
-    this.#desk = desk;
-    this.#admission = admission;
-    this.#readings = readings;
-    this.#admittedAt = desk.clock();
-    this.tokens = admission.tokens;
-    this.headers = headers.write(readings);
-    let at = 0;
-    for (const { kind, limit, meter } of allowances) {
-      if (!readings[at++]?.fits) this.shadowed = [...new Set(this.shadowed).add(limit.name)];
-      else if (kind === 'streams') this.#streamKeys = [...this.#streamKeys, meter.key];
-      else if (kind === 'runningTasks') this.#reservedKeys = [...this.#reservedKeys, meter.key];
+  constructor(
+    private readonly state: QuotaState,
+    private readonly limits: LimitSet,
+    private readonly request: QuotaRequest,
+    private readonly charge: Charge,
+    /** Present if the reply may show tokens that have not been charged. */
+    readonly tokens: TokenAccount | undefined,
+  ) {
+    const { applicable, readings } = charge;
+    this.#admittedAt = state.clock();
+    this.headers = applicable.headers.write(readings);
+    for (const [at, { kind, limit, meter }] of applicable.allowances.entries()) {
+      if (!readings[at]?.fits) this.shadowed = [...new Set(this.shadowed).add(limit.name)];
+      else if (kind === 'streams') this.#streamKeys.push(meter.key);
+      else if (kind === 'runningTasks') this.#newTaskKeys.push(meter.key);
     }
-    if (this.#streamKeys.length + this.#reservedKeys.length > 0) desk.leasing.add(this);
+    if (this.#streamKeys.length + this.#newTaskKeys.length === 0) return;
+    const ttlMs = limits.config.timeouts.lease;
+    this.#renewal = setInterval(() => void this.#renew(ttlMs), ttlMs / 3).unref();
   }
 
-  /** For any reply or event that shows a task: takes over, renews or frees its place among the running tasks. */
-  observeTask(changes: StoreWrite[], task: ObservedTask): void {
-    const { plans, demand } = this.#admission;
-    const isNew = this.#reservedKeys.length > 0;
-    this.#free(changes, this.#reservedKeys);
-    this.#reservedKeys = NONE;
-    const keys = plans.get(task.owner, demand.agent, task.skill).runningTaskKeys;
-    if (keys.length === 0) return;
+  /** For a reply or event that shows a task. Returns the writes that take, renew or free its `runningTasks` leases. */
+  observeTask(task: ObservedTask): StoreWrite[] {
+    const { agent } = this.request;
+    const isNew = this.#newTaskKeys.length > 0;
+    const writes = this.#free(this.#newTaskKeys);
+    this.#newTaskKeys = [];
+    const keys = this.limits.resolve(task.owner, agent, task.skill).runningTaskKeys;
+    if (keys.length === 0) return writes;
 
-    const holder = taskHolder(demand.agent, task.id);
+    const holder = taskHolder(agent, task.id);
     if (isTerminal(task.state)) {
       this.#running = undefined;
-      if (!isNew) for (const key of keys) changes.push({ kind: 'free', key, holder });
-      return;
+      return isNew ? writes : this.#free(keys, holder);
     }
-    const now = this.#desk.clock();
+    const now = this.state.clock();
     const known = this.#running?.id === task.id ? this.#running : undefined;
-    // An artifact names its task but not its state, and must not bring back one that has ended.
-    if (known ? now < known.renewAt : task.state === undefined && !isNew) return;
-    const ttlMs = plans.config.timeouts.taskUnseen;
-    this.#running = { id: task.id, renewAt: now + ttlMs / 60 };
-    for (const key of keys) changes.push({ kind: 'hold', key, holder, ttlMs, durable: true });
+    // An artifact event has no state, and must not make a task that has ended count as running again.
+    if (known ? now < known.renewAt : task.state === undefined && !isNew) return writes;
+    const ttlMs = this.limits.config.timeouts.taskUnseen;
+    this.#running = { id: task.id, renewAt: now + ttlMs / TASK_RENEWALS };
+    return [...writes, ...keys.map((key): StoreWrite => ({ kind: 'hold', key, holder, ttlMs, durable: true }))];
   }
 
-  /** Frees what the call held. If it never reached the agent, it costs nothing. Does nothing the second time. */
-  release(changes: StoreWrite[], reachedAgent: boolean): void {
-    if (this.#closed) return;
-    this.#closed = true;
-    const { plan, demand, inFlight } = this.#admission;
-    inFlight.count--;
-    this.#desk.leasing.delete(this);
-    this.#free(changes, this.#streamKeys);
-    this.#free(changes, this.#reservedKeys);
-    if (reachedAgent) this.#desk.usage.count(plan.tally, demand.message);
-    else this.#refund(changes);
+  /** Frees what the call held, and refunds it if it never reached the agent. Does nothing the second time. */
+  async release(reachedAgent: boolean): Promise<void> {
+    if (this.#isReleased) return;
+    this.#isReleased = true;
+    const { state, request } = this;
+    const { caller, agent, skill, isSend } = request;
+    clearInterval(this.#renewal);
+    state.inFlight.set(caller, (state.inFlight.get(caller) ?? 1) - 1);
+    if (reachedAgent) state.usage.count(this.limits.resolve(caller, agent, skill).usage, isSend);
+    const writes = [...this.#free(this.#leaseKeys), ...(reachedAgent ? [] : this.#refund())];
+    if (writes.length > 0) await state.store.apply(writes);
   }
 
-  /** Keeps the call's leases from lapsing while this replica lives. */
-  renew(changes: StoreWrite[], ttlMs: number): void {
-    const holder = callHolder(this.#admission.demand.id);
-    for (const key of [...this.#streamKeys, ...this.#reservedKeys]) {
-      changes.push({ kind: 'hold', key, holder, ttlMs, durable: false });
-    }
+  get #leaseKeys(): string[] {
+    return [...this.#streamKeys, ...this.#newTaskKeys];
   }
 
-  #free(changes: StoreWrite[], keys: readonly string[]): void {
-    for (const key of keys) changes.push({ kind: 'free', key, holder: callHolder(this.#admission.demand.id) });
+  /** The leases of a replica that has died are not renewed, and so they expire. */
+  #renew(ttlMs: number): Promise<void> {
+    const holder = callHolder(this.request.id);
+    return this.state.store.apply(this.#leaseKeys.map((key) => ({ kind: 'hold', key, holder, ttlMs, durable: false })));
   }
 
-  #refund(changes: StoreWrite[]): void {
-    const age = this.#desk.clock() - this.#admittedAt;
-    this.#admission.checklist.meters.forEach((meter, at) => {
-      const reading = this.#readings[at];
-      // Once the count that was charged has been reset, a refund would come out of other calls' charges.
-      if (meter.kind === 'leases' || meter.cost === 0 || !reading?.fits || age >= reading.resetMs) return;
-      changes.push({ kind: 'charge', meter, amount: -meter.cost });
+  #free(keys: readonly string[], holder = callHolder(this.request.id)): StoreWrite[] {
+    return keys.map((key) => ({ kind: 'free', key, holder }));
+  }
+
+  #refund(): StoreWrite[] {
+    const age = this.state.clock() - this.#admittedAt;
+    return this.charge.applicable.meters.flatMap((meter, at) => {
+      const reading = this.charge.readings[at];
+      // If the count has been reset since the charge, a refund would cancel the charge of another call.
+      if (meter.kind === 'leases' || meter.cost === 0 || !reading?.fits || age >= reading.resetMs) return [];
+      return { kind: 'charge', meter, amount: -meter.cost };
     });
   }
 }

@@ -1,54 +1,52 @@
 import type { CountMeter, Meter } from '../store/meters.ts';
 import type { Allowance, LimitKind } from './limits.ts';
 import { RateHeaders } from './rate-headers.ts';
-import { UsageCounter } from './usage.ts';
+import type { UsageCounter } from './usage.ts';
 
-/** What decides which kinds of limit a call meets. */
+/** The facts about a call that decide which kinds of limit apply to it. */
 export interface CallKind {
-  /** A send. */
-  readonly message: boolean;
-  readonly stream: boolean;
+  readonly isSend: boolean;
+  readonly isStream: boolean;
   readonly startsTask: boolean;
 }
 
-/** The allowances that one shape of call must fit, and their meters in the same order. */
+/** The allowances that one kind of call must fit, and their meters in the same order. */
 export interface ApplicableLimits {
   readonly allowances: readonly Allowance[];
   readonly meters: readonly Meter[];
   readonly headers: RateHeaders;
 }
 
-/** All that can be worked out ahead for the calls of one caller to one skill of one agent. */
+/** The limits of one caller on one skill of one agent, computed once and reused by its calls. */
 export class ResolvedLimits {
   readonly tokenMeters: readonly CountMeter[];
   readonly runningTaskKeys: readonly string[];
-  readonly tally: UsageCounter;
-  readonly #allowances: readonly Allowance[];
-  readonly #checklists: (ApplicableLimits | undefined)[] = [];
+  readonly #byCallKind: (ApplicableLimits | undefined)[] = [];
 
-  constructor(allowances: readonly Allowance[], callerId: string, agent: string, skill: string | undefined) {
-    this.#allowances = allowances;
+  constructor(
+    private readonly allowances: readonly Allowance[],
+    readonly usage: UsageCounter,
+  ) {
     this.tokenMeters = allowances.flatMap(({ kind, meter }) =>
       kind === 'tokens' && meter.kind !== 'leases' ? [meter] : [],
     );
     this.runningTaskKeys = allowances.filter(({ kind }) => kind === 'runningTasks').map(({ meter }) => meter.key);
-    this.tally = new UsageCounter(callerId, agent, skill);
   }
 
-  applicableTo(shape: CallKind): ApplicableLimits {
-    const index = (shape.message ? 1 : 0) + (shape.stream ? 2 : 0) + (shape.startsTask ? 4 : 0);
-    return (this.#checklists[index] ??= this.#compile(shape));
+  applicableTo(call: CallKind): ApplicableLimits {
+    const index = (call.isSend ? 1 : 0) + (call.isStream ? 2 : 0) + (call.startsTask ? 4 : 0);
+    return (this.#byCallKind[index] ??= this.#select(call));
   }
 
-  #compile({ message, stream, startsTask }: CallKind): ApplicableLimits {
+  #select({ isSend, isStream, startsTask }: CallKind): ApplicableLimits {
     const applies: Record<LimitKind, boolean> = {
       requests: true,
-      messages: message,
-      tokens: message,
-      streams: stream,
+      messages: isSend,
+      tokens: isSend,
+      streams: isStream,
       runningTasks: startsTask,
     };
-    const allowances = this.#allowances.filter(({ kind }) => applies[kind]);
+    const allowances = this.allowances.filter(({ kind }) => applies[kind]);
     return { allowances, meters: allowances.map(({ meter }) => meter), headers: new RateHeaders(allowances) };
   }
 }

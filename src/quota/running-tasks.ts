@@ -5,7 +5,7 @@ export type HasEnded = (taskId: string, agent: string) => Promise<boolean>;
 /** Bounds the work that one refused call makes for the agents. */
 const ASKED_AT_ONCE = 8;
 
-/** The holder of a lease that lasts as long as a call. No agent's name starts as it does. */
+/** The holder of a lease that lasts as long as a call. It cannot be confused with a task, since no agent's name starts with `@`. */
 export function callHolder(callId: string): string {
   return `@${callId}`;
 }
@@ -14,14 +14,14 @@ export function taskHolder(agent: string, taskId: string): string {
   return `${agent}/${taskId}`;
 }
 
-/** Finds tasks that ended with nobody watching, by asking their agents. */
+/** Finds tasks that ended while no caller was reading them, by asking their agents. */
 export class TaskChecker {
-  /** Refused calls tend to come in crowds, which share one question for each task. */
+  /** Concurrent calls share one request for each task. */
   readonly #asking = new Map<string, Promise<boolean>>();
   readonly #lastAsked = new LRUCache<string, number>({ max: 10_000 });
   #turn = 0;
 
-  /** Of `holders`, oldest first, some that have ended. Repeated calls work through all of them. */
+  /** Checks the few holders that were checked longest ago, and returns those that have ended. */
   async findEnded(holders: readonly string[], hasEnded: HasEnded): Promise<string[]> {
     const rank = (holder: string): number => this.#lastAsked.peek(holder) ?? 0;
     const asked = [...new Set(holders)]
@@ -35,7 +35,7 @@ export class TaskChecker {
   #ask(holder: string, hasEnded: HasEnded): Promise<boolean> {
     const slash = holder.indexOf('/');
     const answer = hasEnded(holder.slice(slash + 1), holder.slice(0, slash))
-      // An agent that cannot say may well still be working on it.
+      // If the agent does not answer, the task may still be running.
       .catch(() => false)
       .finally(() => {
         this.#asking.delete(holder);

@@ -12,43 +12,42 @@ export interface TaskUsageEvent extends UsageEvent {
 
 /** The call that an account belongs to. */
 export interface TokenAccountOptions {
-  readonly agent: string;
-  readonly budget: number | undefined;
-  readonly usagePath: readonly string[] | undefined;
-  readonly stream: boolean;
-  /** The existing task that it names, and that task's entry as it was before the call was forwarded. */
+  readonly isStream: boolean;
+  /** The existing task that the call names, and that task's entry before the call was forwarded. */
   readonly taskId: string | undefined;
   readonly entry: LedgerEntry | undefined;
   /** Present for a send. */
-  readonly send: Pick<LedgerEntry, 'send' | 'caller' | 'skill'> | undefined;
+  readonly send?: Pick<LedgerEntry, 'send' | 'caller' | 'skill'>;
+  readonly message?: SentMessage;
 }
 
-/** What a send says, as far as its cost depends on that. */
+/** The facts about a message that its cost depends on. */
 export interface SentMessage {
   /** Characters of text. */
   readonly length: number;
-  /** Whether the reply comes only once the agent has stopped working. */
-  readonly waits: boolean;
-  /** Whether it names a context, in which the agent may hand it to a task that already exists. */
+  /** Whether the reply comes only after the agent has stopped working. */
+  readonly isBlocking: boolean;
+  /** Whether it names a context. The agent may then add it to a task that already exists. */
   readonly namesContext: boolean;
 }
 
-/** What the accounts of one replica share. */
-export interface Backlog {
-  /** Accounts that have seen more than the store has confirmed. */
-  readonly unsettled: Set<TokenAccount>;
+/** What must be stored before an event is passed on. */
+export interface TokenWrites {
+  readonly writes: readonly StoreWrite[];
+  /** A write that is already under way. It never rejects. */
+  readonly settled?: Promise<void>;
 }
+
+const NO_WRITES: TokenWrites = { writes: [] };
 
 /** Bounds what an outage of the store leaves in memory. */
 const MAX_UNSETTLED = 100_000;
 
 /** Charges the tokens that one call is the first to see. */
 export class TokenAccount {
-  /** For a send, to be set before the reply is seen. */
-  sent: SentMessage | undefined;
   charged = 0;
   readonly #counter: TokenCounter;
-  /** Set once other calls can see the task too, from when charges must go through its entry in the store. */
+  /** The task's id, once other calls can see the task. From then on, charges go through its ledger entry. */
   #sharedAs: string | undefined;
   #entry: LedgerEntry | undefined;
   /** The send whose work the counter is counting. */
@@ -57,54 +56,46 @@ export class TokenAccount {
 
   constructor(
     private readonly ledger: TokenLedger,
-    private readonly backlog: Backlog,
-    private readonly viewer: TokenAccountOptions,
+    private readonly call: TokenAccountOptions,
   ) {
-    const { send, entry, taskId, stream, usagePath } = viewer;
+    const { send, entry, taskId, isStream } = call;
     this.#entry = entry;
     this.#sharedAs = taskId;
     this.#counting = send ? undefined : entry?.send;
     // A subscriber is sent only the events that come after those already counted.
-    this.#counter = new TokenCounter(usagePath, stream && !send ? entry?.count : ZERO_COUNT);
+    this.#counter = new TokenCounter(ledger.usagePath, isStream && !send ? entry?.count : ZERO_COUNT);
   }
 
   get estimated(): boolean {
     return this.#counter.count.reported === undefined;
   }
 
-  /** The refusal, if the task is past its budget. */
+  /** The refusal, if the task is over its budget. */
   get overBudget(): Refusal | undefined {
-    const { agent, budget } = this.viewer;
-    if (budget === undefined) return undefined;
-    const entry = this.#next();
-    if (!entry || totalOf(entry) <= budget) return undefined;
-    return budgetSpent(agent, entry, budget);
+    const { budget } = this.ledger;
+    const entry = budget === undefined ? undefined : this.#next();
+    return entry && totalOf(entry) > (budget ?? Infinity) ? budgetSpent(this.ledger, entry) : undefined;
   }
 
-  /** Pushes onto `changes`, or gives a promise that never rejects. The frame should wait for either. */
-  observe(changes: StoreWrite[], frame: TaskUsageEvent): Promise<void> | undefined {
+  observe(event: TaskUsageEvent): TokenWrites {
     const { settled } = this.#counter.count;
-    this.#counter.observe(frame, this.#leftovers(frame));
-    if (this.sent?.namesContext && this.#counting === undefined) this.#sharedAs ??= this.#taskToShare(frame);
-    if (this.#sharedAs === undefined) {
-      this.#chargeAlone(changes, frame);
-      return undefined;
-    }
+    this.#counter.observe(event, this.#earlierUsage(event));
+    if (this.call.message?.namesContext && this.#counting === undefined) this.#sharedAs ??= this.#taskToShare(event);
+    if (this.#sharedAs === undefined) return this.#chargeUnshared(event);
 
-    if (this.#next() === this.#entry) return undefined;
-    const isAtWork = frame.state === undefined || frame.state === 'working';
-    // Estimates and partial counts come with every event of a stream, which is too often to tell the store. The
-    // backlog is settled every second.
-    if (this.viewer.stream && isAtWork && settled === this.#counter.count.settled && !this.overBudget) {
-      this.backlog.unsettled.add(this);
-      return undefined;
+    if (this.#next() === this.#entry) return NO_WRITES;
+    const isWorking = event.state === undefined || event.state === 'working';
+    // Every event of a stream changes the estimate or the partial count. Those changes are stored once a second.
+    if (this.call.isStream && isWorking && settled === this.#counter.count.settled && !this.overBudget) {
+      this.ledger.state.unsettled.add(this);
+      return NO_WRITES;
     }
-    return this.settle();
+    return { writes: [], settled: this.settle() };
   }
 
-  /** Never rejects. What the store could not take stays in the backlog. */
+  /** Stores what has been counted. Never rejects: after a failure, the next flush tries again. */
   settle(): Promise<void> {
-    const { unsettled } = this.backlog;
+    const { unsettled } = this.ledger.state;
     const advance = async (): Promise<void> => {
       try {
         await this.#advance();
@@ -117,50 +108,53 @@ export class TokenAccount {
     return this.#settling;
   }
 
-  /** The reply to a send that waited is the agent's last word on that send. Any other task may show an older one. */
-  #leftovers({ state }: TaskUsageEvent): LedgerEntry['earlier'] {
-    if (!this.#entry || (this.sent?.waits && state !== 'submitted' && state !== 'working')) return undefined;
+  /** The final reply to a blocking send shows that send's own count. Any other task may still show an earlier one. */
+  #earlierUsage({ state }: TaskUsageEvent): LedgerEntry['earlier'] {
+    if (!this.#entry || (this.call.message?.isBlocking && state !== 'submitted' && state !== 'working'))
+      return undefined;
     return this.#counting === undefined ? carriedOver(this.#entry) : this.#entry.earlier;
   }
 
-  #chargeAlone(changes: StoreWrite[], frame: TaskUsageEvent): void {
+  #chargeUnshared(event: TaskUsageEvent): TokenWrites {
     const next = this.#next();
-    if (!next) return;
-    this.charged += this.ledger.charge(changes, this.#entry, next);
+    if (!next) return NO_WRITES;
+    const { amount, writes } = this.ledger.charge(this.#entry, next);
+    this.charged += amount;
     this.#entry = next;
     this.#counting = next.send;
-    const taskId = this.#taskToShare(frame);
-    if (taskId === undefined) return;
-    this.#sharedAs = taskId;
-    changes.push(this.ledger.create(taskId, next));
+    this.#sharedAs = this.#taskToShare(event);
+    return { writes: this.#sharedAs === undefined ? writes : [...writes, this.ledger.create(this.#sharedAs, next)] };
   }
 
   /** In 0.1 a task that has ended can take another message, which its budget must still cover. */
   #taskToShare({ kind, taskId, state }: TaskUsageEvent): string | undefined {
-    return kind === 'message' || (isTerminal(state) && this.viewer.budget === undefined) ? undefined : taskId;
+    return kind === 'message' || (isTerminal(state) && this.ledger.budget === undefined) ? undefined : taskId;
   }
 
   async #advance(): Promise<void> {
     for (let next = this.#next(); next && next !== this.#entry; next = this.#next()) {
       const known = this.#entry;
-      const standing = await this.ledger.replace(this.#sharedAs ?? '', known, next);
-      this.#entry = standing;
-      if (!standing) continue;
-      if (this.#counting !== undefined && standing.send !== this.#counting) {
+      const stored = await this.ledger.replace(this.#sharedAs ?? '', known, next);
+      this.#entry = stored;
+      if (!stored) continue;
+      if (this.#counting !== undefined && stored.send !== this.#counting) {
         // A later send has taken the task over, and what was counted here is not part of its work.
-        this.#counting = standing.send;
-        this.#counter.count = standing.count;
-      } else if (standing.send === this.viewer.send?.send) {
-        this.#counting = standing.send;
+        this.#counting = stored.send;
+        this.#counter.count = stored.count;
+      } else if (stored.send === this.call.send?.send) {
+        this.#counting = stored.send;
       }
-      if (standing === next) this.charged += await this.ledger.chargeNow(known, next);
+      if (stored !== next) continue;
+      const { amount, writes } = this.ledger.charge(known, next);
+      await this.ledger.state.store.apply(writes);
+      this.charged += amount;
     }
   }
 
   /** The entry as it should be, given what this call has seen. */
   #next(): LedgerEntry | undefined {
     const entry = this.#entry;
-    const { send } = this.viewer;
+    const { send } = this.call;
     const seen = this.#counter.count;
     if (send && this.#counting === undefined) {
       const { month } = this.ledger;
@@ -170,7 +164,7 @@ export class TokenAccount {
         caller: send.caller,
         skill: send.skill,
         month,
-        sent: this.sent?.length ?? 0,
+        sent: this.call.message?.length ?? 0,
         count: seen,
         earlier,
       };

@@ -7,7 +7,7 @@ export interface UsageEvent {
   readonly textLength: number;
 }
 
-/** What an agent has shown of its work on one send. */
+/** The output that has been seen for one send. */
 export interface TokenCount {
   /** Characters of text. */
   readonly received: number;
@@ -19,7 +19,7 @@ export interface TokenCount {
   readonly last?: number | undefined;
 }
 
-/** What a task may still show of the sends before this one. */
+/** The output of earlier sends, which a task may repeat. */
 export type EarlierUsage = Pick<TokenCount, 'received' | 'last'>;
 
 export const ZERO_COUNT: TokenCount = { received: 0, settled: 0 };
@@ -33,7 +33,7 @@ export function tokensOf(sentLength: number, { received, reported }: TokenCount)
   return reported ?? Math.ceil((sentLength + received) / CHARACTERS_PER_TOKEN);
 }
 
-/** Two calls that watch one task see the same work, so their counts do not add up. Gives `known` if nothing is new. */
+/** Two calls that read one task see the same work, so the larger count wins. Returns `known` if they are equal. */
 export function maxCount(known: TokenCount, seen: TokenCount): TokenCount {
   if (seen.reported === undefined) {
     return known.reported === undefined && seen.received > known.received ? seen : known;
@@ -44,8 +44,8 @@ export function maxCount(known: TokenCount, seen: TokenCount): TokenCount {
 }
 
 /**
- * Counts what one call sees of a send. A report on an event is one model call, and adds up; a report on a task is a
- * copy or a total, and does not.
+ * Counts what one call sees of a send. A token count on an event is for one model call, so those are added. A count on a
+ * task is a copy or a total, so it is not added.
  */
 export class TokenCounter {
   readonly #path: readonly string[];
@@ -58,13 +58,13 @@ export class TokenCounter {
     this.#path = usagePath ?? ADK_PATH;
   }
 
-  observe({ kind, metadata, textLength }: UsageEvent, leftovers: EarlierUsage = ZERO_COUNT): void {
+  observe({ kind, metadata, textLength }: UsageEvent, earlier: EarlierUsage = ZERO_COUNT): void {
     const before = this.count;
     const isTask = kind === 'task';
     // A task repeats what its events have already carried.
-    const received = isTask ? Math.max(before.received, textLength - leftovers.received) : before.received + textLength;
+    const received = isTask ? Math.max(before.received, textLength - earlier.received) : before.received + textLength;
     const report = this.#reportIn(metadata);
-    if (report === undefined || (isTask && report === leftovers.last)) {
+    if (report === undefined || (isTask && report === earlier.last)) {
       this.count = { received, reported: before.reported, settled: before.settled, last: before.last };
       return;
     }
@@ -77,7 +77,7 @@ export class TokenCounter {
     this.count = { received, reported, settled: isPartial ? before.settled : reported, last: report };
   }
 
-  /** The same report may stand on an event and on the message inside it, so only the largest counts. */
+  /** The same report may appear on an event and on the message inside it, so only the largest counts. */
   #reportIn(metadata: readonly JsonObject[]): number | undefined {
     let largest: number | undefined;
     for (const entry of metadata) {

@@ -3,7 +3,7 @@ import { orgOf } from '../core/caller.ts';
 import type { Clock } from '../core/clock.ts';
 import { asRefusal, quote, Refusal } from '../core/refusal.ts';
 import type { Store, UsageRows } from '../store/store.ts';
-import { Calendar } from './calendar.ts';
+import type { Calendar } from './calendar.ts';
 
 export const DIMENSIONS = ['org', 'caller', 'agent', 'skill'] as const;
 export type Dimension = (typeof DIMENSIONS)[number];
@@ -12,12 +12,12 @@ export type Dimension = (typeof DIMENSIONS)[number];
 export const MEASURES = ['requests', 'messages', 'reportedTokens', 'estimatedTokens'] as const;
 type Measure = (typeof MEASURES)[number];
 
-/** Has the dimensions that were asked for. The skill of calls made with every skill is `null`. */
+/** Has the dimensions that were asked for. `skill` is `null` for calls that were not restricted to one skill. */
 export type UsageRow = Readonly<Partial<Record<Dimension, string | null>> & Record<Measure, number>>;
 
 const ROWS_PER_BATCH = 1000;
 
-/** What one caller has used of one skill of one agent, and the store has yet to hear of. */
+/** What one caller has used of one skill of one agent, since the last flush. */
 export class UsageCounter implements Record<Measure, number> {
   readonly row: string;
   requests = 0;
@@ -26,7 +26,12 @@ export class UsageCounter implements Record<Measure, number> {
   estimatedTokens = 0;
   isPending = false;
 
-  constructor(callerId: string, agent: string, skill: string | undefined) {
+  constructor(
+    callerId: string,
+    agent: string,
+    skill: string | undefined,
+    readonly months: Calendar,
+  ) {
     this.row = JSON.stringify([callerId, agent, skill ?? null]);
   }
 
@@ -42,7 +47,6 @@ export class UsageCounter implements Record<Measure, number> {
 export class UsageRecorder {
   readonly #store: Store;
   readonly #clock: Clock;
-  #months = new Calendar('month', 'UTC');
   #month = '';
   #touched: UsageCounter[] = [];
   /** Oldest first. A batch keeps its id until the store has confirmed it. */
@@ -54,26 +58,22 @@ export class UsageRecorder {
     this.#clock = clock;
   }
 
-  setTimeZone(timeZone: string): void {
-    this.#months = new Calendar('month', timeZone);
+  count(counter: UsageCounter, isSend: boolean): void {
+    this.#touch(counter);
+    counter.requests++;
+    if (isSend) counter.messages++;
   }
 
-  count(tally: UsageCounter, message: boolean): void {
-    this.#touch(tally);
-    tally.requests++;
-    if (message) tally.messages++;
-  }
-
-  addTokens(tally: UsageCounter, reported: number, estimated: number): void {
-    this.#touch(tally);
-    tally.reportedTokens += reported;
-    tally.estimatedTokens += estimated;
+  addTokens(counter: UsageCounter, reported: number, estimated: number): void {
+    this.#touch(counter);
+    counter.reportedTokens += reported;
+    counter.estimatedTokens += estimated;
   }
 
   /** What a failed flush could not store stays for the next. */
   flush(): Promise<void> {
     const flush = async (): Promise<void> => {
-      // During an outage this fails first, so the sums stay in their tallies and the outbox does not grow.
+      // During an outage this fails first, so the sums stay in their counters and the outbox does not grow.
       await this.#send();
       this.#seal();
       await this.#send();
@@ -82,17 +82,16 @@ export class UsageRecorder {
     return this.#flushing;
   }
 
-  async report(month: string | undefined, by: readonly Dimension[]): Promise<UsageRow[]> {
-    if (month !== undefined && !/^\d{4}-(0[1-9]|1[0-2])$/.test(month)) {
+  async report(month: string, currentMonth: string, by: readonly Dimension[]): Promise<UsageRow[]> {
+    if (!/^\d{4}-(0[1-9]|1[0-2])$/.test(month)) {
       throw new Refusal('invalid_params', `expected a month such as 2027-01, not ${quote(month)}`);
     }
     const unknown = by.find((dimension) => !DIMENSIONS.includes(dimension));
     if (unknown !== undefined) {
       throw new Refusal('invalid_params', `cannot group by ${quote(unknown)}; expected ${DIMENSIONS.join(', ')}`);
     }
-    const wanted = month ?? this.currentMonth();
-    await this.#requireComplete(wanted);
-    return group(await this.#store.usage(wanted), by);
+    await this.#requireComplete(month, month === currentMonth);
+    return group(await this.#store.usage(month), by);
   }
 
   /** What the store has not confirmed, a batch at a time. */
@@ -101,17 +100,13 @@ export class UsageRecorder {
     return this.#outbox.map(({ month, rows }) => ({ month, rows: group(rows, ['caller', 'agent', 'skill']) }));
   }
 
-  currentMonth(): string {
-    return this.#months.windowAt(this.#clock()).name;
-  }
-
-  /** While the store takes no writes, every replica holds usage back, and a bill made then would be short. */
-  async #requireComplete(month: string): Promise<void> {
+  /** While the store takes no writes, replicas keep their usage in memory, so a report would be too low. */
+  async #requireComplete(month: string, isCurrent: boolean): Promise<void> {
     try {
       await this.flush();
       await this.#store.probe();
     } catch (error) {
-      if (month !== this.currentMonth() && !this.unsaved().some((batch) => batch.month === month)) return;
+      if (!isCurrent && !this.unsaved().some((batch) => batch.month === month)) return;
       throw new Refusal('store_unavailable', `the usage of ${month} is incomplete until the store takes writes again`, {
         detail: asRefusal(error).options.detail,
         retryAfterSeconds: 1,
@@ -119,21 +114,21 @@ export class UsageRecorder {
     }
   }
 
-  #touch(tally: UsageCounter): void {
-    const month = this.currentMonth();
+  #touch(counter: UsageCounter): void {
+    const month = counter.months.windowAt(this.#clock()).name;
     if (month !== this.#month) {
       this.#seal();
       this.#month = month;
     }
-    if (!tally.isPending) this.#touched.push(tally);
-    tally.isPending = true;
+    if (!counter.isPending) this.#touched.push(counter);
+    counter.isPending = true;
   }
 
   #seal(): void {
     for (let at = 0; at < this.#touched.length; at += ROWS_PER_BATCH) {
       const rows = new Map<string, readonly number[]>();
-      // After a reload, two tallies may stand for one row.
-      for (const tally of this.#touched.slice(at, at + ROWS_PER_BATCH)) addTo(rows, tally.row, tally.take());
+      // After a reload, two counters may belong to one row.
+      for (const counter of this.#touched.slice(at, at + ROWS_PER_BATCH)) addTo(rows, counter.row, counter.take());
       this.#outbox.push({ month: this.#month, id: randomUUID(), rows });
     }
     this.#touched = [];

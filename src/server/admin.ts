@@ -66,14 +66,14 @@ export class AdminServer {
   }
 
   async #route(request: string, query: URLSearchParams): Promise<unknown> {
-    const { services, links } = this.gateway;
+    const { services, agents, snapshot } = this.gateway;
     if (request === 'GET /status') {
       const { applied, problems, needsRestart } = this.lastReload;
       return { ...(await statusOf(this.gateway)), reloadApplied: applied, reloadProblems: problems, needsRestart };
     }
     if (request === 'GET /usage') {
       const by = (query.get('by') ?? 'org').split(',').filter(Boolean) as Dimension[];
-      return services.quotas.usage(query.get('month') || undefined, by);
+      return snapshot.quotas.usage(query.get('month') || undefined, by);
     }
 
     const id = /^GET \/calls\/([^/]+)$/.exec(request)?.[1];
@@ -87,9 +87,9 @@ export class AdminServer {
     const [, differs, accepts] = /^(?:GET \/cards\/([^/]+)\/diff|POST \/cards\/([^/]+)\/accept)$/.exec(request) ?? [];
     const agent = differs ?? accepts;
     if (agent === undefined) throw new Refusal('unknown_route', `nothing is served at ${quote(request)}`);
-    const keeper = links.get(agent)?.keeper;
-    if (!keeper) throw new Refusal('unknown_route', `the running gateway has no agent named ${quote(agent)}`);
-    return differs ? keeper.diff() : keeper.accept(query.get('digest') ?? undefined);
+    const watcher = agents.get(agent)?.cardWatcher;
+    if (!watcher) throw new Refusal('unknown_route', `the running gateway has no agent named ${quote(agent)}`);
+    return differs ? watcher.diff() : watcher.accept(query.get('digest') ?? undefined);
   }
 }
 

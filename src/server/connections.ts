@@ -78,7 +78,7 @@ export class Connections {
 
   /** One HTTP/2 connection carries many calls, and each of them takes a connection to its agent. */
   callOverflow(): Refusal | undefined {
-    return this.requests.inFlight < this.#maxByFiles ? undefined : overloaded(`${this.#maxByFiles} calls`, FILE_LIMIT);
+    return this.requests.count < this.#maxByFiles ? undefined : overloaded(`${this.#maxByFiles} calls`, FILE_LIMIT);
   }
 
   /** Sends GOAWAY on every HTTP/2 connection. Calls in flight continue. */

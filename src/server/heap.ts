@@ -5,6 +5,6 @@ import { setFlagsFromString } from 'node:v8';
  * burst of calls, V8 allocates all later ones in the old generation. Each of them then keeps its call's other objects
  * alive until a full collection.
  */
-export function keepCallsYoung(): void {
+export function disablePretenuring(): void {
   setFlagsFromString('--no-allocation-site-pretenuring');
 }

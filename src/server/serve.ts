@@ -5,12 +5,12 @@ import { Gateway } from '../gateway/gateway.ts';
 import { createLog } from '../telemetry/log.ts';
 import { AdminServer } from './admin.ts';
 import { Connections } from './connections.ts';
-import { keepCallsYoung } from './heap.ts';
+import { disablePretenuring } from './heap.ts';
 import { listen } from './listener.ts';
 import { Listeners } from './listeners.ts';
 import { Reloader, type ReloadOutcome } from './reloader.ts';
 import { closeServices, openServices } from './services.ts';
-import { drain, recorded } from './shutdown.ts';
+import { drain, waitForAuditLines } from './shutdown.ts';
 import { hangUpSignal, stopSignal } from './signals.ts';
 import { StartupGate } from './startup-gate.ts';
 import { metricSources } from './status.ts';
@@ -28,22 +28,23 @@ export interface Serving {
 
 /** Builds the gateway and starts it. If that fails, nothing is left open. */
 export async function serve(configFile: string): Promise<Serving> {
-  keepCallsYoung();
-  // Both are heard from the outset and acted on once it has started, since by default either would kill the process.
+  disablePretenuring();
+  // By default either signal would kill the process, so both are caught now and handled once it has started.
   const stop = stopSignal();
   const onHangUp = hangUpSignal();
   const sources = new Sources();
   const first = await compile(configFile, { sources });
   const log = createLog();
   const gateway = new Gateway(await openServices(first.config, log));
+  const { inFlight } = gateway.services;
   const admin = new AdminServer(gateway);
-  const connections = new Connections(gateway.traffic);
+  const connections = new Connections(inFlight);
 
-  const door = new StartupGate(gateway);
-  const listeners = new Listeners(connections, (arrival) => door.handle(arrival));
+  const gate = new StartupGate(gateway);
+  const listeners = new Listeners(connections, (request) => gate.handle(request));
   const recompile = (from: Sources): Promise<CompiledConfig> =>
     compile(configFile, { sources: from, port: listeners.port });
-  // No step waits for another, or is held up by another's failure.
+  // The steps are independent: one that is slow or fails does not stop the others.
   const apply = async (compiled: CompiledConfig): Promise<unknown[]> => {
     const applied = gateway.apply(compiled);
     listeners.configure(compiled);
@@ -59,7 +60,7 @@ export async function serve(configFile: string): Promise<Serving> {
     listeners.close();
     connections.close();
     admin.server.close().closeAllConnections();
-    await recorded(gateway.traffic);
+    await waitForAuditLines(inFlight);
     await gateway.close();
     await closeServices(gateway.services);
     await log.close();
@@ -77,7 +78,7 @@ export async function serve(configFile: string): Promise<Serving> {
     await close();
     throw error;
   }
-  door.open();
+  gate.open();
 
   const report = (outcome: ReloadOutcome): void => {
     gateway.services.metrics.reload(outcome.problems.length === 0);
@@ -89,7 +90,7 @@ export async function serve(configFile: string): Promise<Serving> {
     log.info({ signal }, 'shutting down');
     admin.accepting = false;
     reloader.close();
-    await drain({ traffic: gateway.traffic, listeners, connections }, gateway.snapshot.config.timeouts, hurry);
+    await drain({ inFlight, listeners, connections }, gateway.snapshot.config.timeouts, hurry);
     await close();
   });
 

@@ -1,12 +1,12 @@
 import type { Config } from '../config/config.ts';
 import type { Log } from '../core/log.ts';
 import type { Services } from '../gateway/context.ts';
+import { InFlightRequests } from '../gateway/in-flight.ts';
 import { IdentityTokens } from '../issuer/identity.ts';
 import { SigningKeys } from '../issuer/keys.ts';
-import { Quotas } from '../quota/quotas.ts';
+import { QuotaState } from '../quota/state.ts';
 import { openStore } from '../store/open.ts';
 import { Cursors } from '../tasks/cursor.ts';
-import { Webhooks } from '../tasks/webhooks.ts';
 import { Audit } from '../telemetry/audit.ts';
 import { Metrics } from '../telemetry/metrics.ts';
 import { startTracing } from '../telemetry/tracing.ts';
@@ -26,16 +26,17 @@ export async function openServices(config: Config, log: Log): Promise<Services> 
     tracing,
     store,
     keys,
-    identities: new IdentityTokens(keys, clock),
-    quotas: new Quotas(store, { clock, log }),
-    webhooks: new Webhooks(store, { log, clock, count: (outcome) => metrics.webhook(outcome) }),
+    identityTokens: new IdentityTokens(keys, clock),
+    quotaState: new QuotaState(store, clock, log),
     cursors: new Cursors(store),
+    inFlight: new InFlightRequests(),
   };
 }
 
-export async function closeServices({ keys, quotas, store, webhooks, tracing, audit }: Services): Promise<void> {
+export async function closeServices({ keys, inFlight, quotaState, store, tracing, audit }: Services): Promise<void> {
   keys.close();
-  // Quotas flush their usage into the store.
-  const stored = quotas.close().then(() => store.close());
-  await Promise.allSettled([stored, webhooks.close(), tracing?.close(), audit.close()]);
+  inFlight.close();
+  // The last usage is written to the store before the store closes.
+  const stored = quotaState.close().then(() => store.close());
+  await Promise.allSettled([stored, tracing?.close(), audit.close()]);
 }

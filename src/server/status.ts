@@ -7,8 +7,8 @@ import type { MetricSources } from '../telemetry/readings.ts';
 import type { InstanceStatus } from '../upstream/upstream.ts';
 import type { Connections } from './connections.ts';
 
-function instancesOf(link: AgentConnection): InstanceStatus[] {
-  const all = link.upstreams().flatMap((upstream) => upstream.instances());
+function instancesOf(connection: AgentConnection): InstanceStatus[] {
+  const all = connection.upstreams().flatMap((upstream) => upstream.instances());
   return [...new Map(all.map((instance) => [instance.id, instance])).values()];
 }
 
@@ -31,13 +31,13 @@ export function storeProblem({ services }: Gateway): Promise<string | undefined>
 /** The body of `/status`, which `doctor` reads. */
 export async function statusOf(gateway: Gateway): Promise<object> {
   const problem = await storeProblem(gateway);
-  const agents = [...gateway.links].map(([name, link]) => [
+  const agents = [...gateway.agents].map(([name, connection]) => [
     name,
     {
-      card: link.keeper.card !== undefined,
-      held: link.keeper.held,
-      problem: link.keeper.problem,
-      instances: instancesOf(link),
+      card: connection.cardWatcher.card !== undefined,
+      held: connection.cardWatcher.held,
+      problem: connection.cardWatcher.problem,
+      instances: instancesOf(connection),
     },
   ]);
   return {
@@ -49,15 +49,23 @@ export async function statusOf(gateway: Gateway): Promise<object> {
 }
 
 export function metricSources(gateway: Gateway, connections: Connections, log: ProcessLog): MetricSources {
-  const { links, traffic, services } = gateway;
+  const { agents, services } = gateway;
   return {
-    quotas: () => services.quotas.gauges(),
+    quotas: () => gateway.snapshot.quotas.gauges(),
     instances: () =>
-      [...links].flatMap(([agent, link]) => instancesOf(link).map((instance) => ({ agent, ...instance }))),
+      [...agents].flatMap(([agent, connection]) => instancesOf(connection).map((instance) => ({ agent, ...instance }))),
     cards: () =>
-      [...links].map(([agent, { keeper }]) => ({ agent, loaded: keeper.card !== undefined, held: keeper.held })),
+      [...agents].map(([agent, { cardWatcher }]) => ({
+        agent,
+        loaded: cardWatcher.card !== undefined,
+        held: cardWatcher.held,
+      })),
     expiries: () => expiriesOf(gateway),
-    load: () => ({ connections: connections.count, inFlight: traffic.inFlight, bufferedBytes: traffic.bufferedBytes }),
+    load: () => ({
+      connections: connections.count,
+      inFlight: services.inFlight.count,
+      bufferedBytes: services.inFlight.bufferedBytes,
+    }),
     dropped: () => ({ audit: services.audit.dropped, log: log.dropped() }),
   };
 }

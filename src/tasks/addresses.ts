@@ -20,35 +20,35 @@ export async function checkFileUrls(
   if (urls.length === 0) return;
   const guard = new HostGuard(allowed, resolver);
   const hosts = new Map<string, FieldRef>();
-  for (const site of urls) {
-    const host = hostToCheck(site, guard);
-    if (host !== undefined && !guard.lists(host)) hosts.set(host, site);
+  for (const ref of urls) {
+    const host = hostToCheck(ref, guard);
+    if (host !== undefined && !guard.lists(host)) hosts.set(host, ref);
   }
   // One at a time, so that a message cannot turn into a burst of queries.
   const deadline = performance.now() + LOOKUP_MS;
-  for (const [host, site] of hosts) {
+  for (const [host, ref] of hosts) {
     await guard.check(host, Math.max(1, deadline - performance.now())).catch((error: unknown) => {
       // The same words whether or not the name exists, or callers could map the internal network.
-      throw refuse(site, 'does not lead to a public address', messageOf(error), host);
+      throw refuse(ref, 'does not lead to a public address', messageOf(error), host);
     });
   }
 }
 
-function hostToCheck(site: FieldRef, guard: HostGuard): string | undefined {
-  if (/^data:/i.test(site.value)) return undefined;
-  const [origin = '', scheme = '', written = ''] = (PLAIN_ORIGIN.exec(site.value) ?? []).map((part) =>
+function hostToCheck(ref: FieldRef, guard: HostGuard): string | undefined {
+  if (/^data:/i.test(ref.value)) return undefined;
+  const [origin = '', scheme = '', written = ''] = (PLAIN_ORIGIN.exec(ref.value) ?? []).map((part) =>
     part.toLowerCase(),
   );
-  const url = URL.canParse(origin) && !CONTROL.test(site.value) ? new URL(origin) : undefined;
+  const url = URL.canParse(origin) && !CONTROL.test(ref.value) ? new URL(origin) : undefined;
   // A host that the parser had to rewrite is a number in some other notation, such as 0x7f.1.
   if (url === undefined || (!written.startsWith('[') && url.hostname !== written)) {
-    throw refuse(site, 'must be an absolute URL with a plain ASCII host, and no user name or control character');
+    throw refuse(ref, 'must be an absolute URL with a plain ASCII host, and no user name or control character');
   }
   if (scheme === 'http' || scheme === 'https') return hostOf(url);
   // The agent would read a bucket with its own credentials.
   const store = `${scheme}://${written}`;
   if (guard.lists(store) || guard.lists(`${scheme}://`)) return undefined;
-  throw refuse(site, 'must be an http, https or data URL', `${store} is not listed`, store);
+  throw refuse(ref, 'must be an http, https or data URL', `${store} is not listed`, store);
 }
 
 function refuse({ path }: FieldRef, fault: string, detail?: string, entry?: string): Refusal {

@@ -20,13 +20,13 @@ export interface Cursor {
 
 const PADDED_TO = 256;
 
-/** Seals cursors, because an agent's page token may spell out someone else's task, or how many there are. */
+/** Encrypts cursors, because an agent's page token may reveal another caller's task id, or the number of tasks. */
 export class Cursors {
   #key: Buffer | undefined;
 
   constructor(private readonly records: RecordStore) {}
 
-  /** `reader` says whose cursor it is; for any other reader it does not open. */
+  /** `reader` says whose cursor it is; it cannot be opened with another reader. */
   async seal(cursor: Cursor, reader: string): Promise<string> {
     // Even the length of the agent's token would tell roughly how far into everyone's tasks it points.
     const padding = ' '.repeat(PADDED_TO - (Buffer.byteLength(cursor.source + cursor.token) % PADDED_TO));

@@ -2,7 +2,7 @@ import { isIP } from 'node:net';
 import { type RouteConfig, routeMatches } from '../config/schema/agent.ts';
 import { bareHost, isLoopback } from '../core/network.ts';
 
-/** Ends at whatever may set a URL off in prose, Markdown or JSON. */
+/** Ends at any character that can delimit a URL in prose, Markdown or JSON. */
 const REST_OF_PATH = /[^\s"'`<>()[\]{}|*,;#\\]{0,512}/;
 
 /** Whether what is read through a route belongs to the task that returned its URL. `target` has the query too. */
@@ -25,7 +25,7 @@ export class AgentFiles {
   constructor(
     private readonly routes: readonly RouteConfig[],
     private readonly publicBase: string,
-    /** Whether the agent goes by this host name. */
+    /** Whether the agent has this host name. */
     private readonly isAgentHost: (hostname: string) => boolean,
   ) {
     const starts = routes
@@ -34,7 +34,7 @@ export class AgentFiles {
     this.#mention = starts.length > 0 ? new RegExp(`(?:${starts.join('|')})${REST_OF_PATH.source}`, 'g') : undefined;
   }
 
-  get none(): boolean {
+  get isEmpty(): boolean {
     return this.routes.length === 0;
   }
 
@@ -47,7 +47,7 @@ export class AgentFiles {
     return route && { target, publicUrl: this.publicBase + target + url.hash, owned: isOwned(route, target) };
   }
 
-  /** The files that a value speaks of anywhere in its text. A URL and an echo of it give the same mentions. */
+  /** The file paths that appear anywhere in a value's text. The result is the same for a URL and for text that quotes it. */
   mentionsIn(value: unknown): string[] {
     const found = this.#mention && JSON.stringify(value).match(this.#mention);
     return found ? [...new Set(found.map((mention) => mention.replace(/[.:!?]{1,8}$/, '')))] : [];

@@ -25,10 +25,10 @@ export function hostOf(url: URL): string {
 }
 
 /**
- * Asks the name servers directly. The system's resolver would hold one of the few threads that the store also needs
- * for as long as a caller's name server cared to stay silent.
+ * Asks the name servers directly. The system's resolver uses the thread pool, which the store also needs, and a
+ * caller's name server could block those threads by not answering.
  */
-const askNameServers: Resolver = async (host) => {
+const queryNameServers: Resolver = async (host) => {
   const none = (error: NodeJS.ErrnoException): string[] => {
     if (error.code === NODATA || error.code === NOTFOUND) return [];
     throw error;
@@ -42,7 +42,7 @@ export class HostGuard {
   readonly #inListedRange: (address: string) => boolean;
   readonly #resolver: Resolver;
 
-  constructor(listed: readonly string[], resolver: Resolver = askNameServers) {
+  constructor(listed: readonly string[], resolver: Resolver = queryNameServers) {
     const ranges: string[] = [];
     for (const entry of listed) {
       const range = network.safeParse(entry).data;

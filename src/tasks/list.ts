@@ -33,19 +33,19 @@ export interface ListRequest {
 /** The most that A2A lets a page hold. */
 export const AGENT_PAGE_SIZE = 100;
 
-/** A whole page of the agent's, and as many again that may have slid into it. */
+/** One page of the agent's, and as many tasks again that may have shifted into it. */
 const REMEMBERED = 2 * AGENT_PAGE_SIZE;
 
 const shortHash = (id: string): string => hash('sha256', id, 'base64url').slice(0, 7);
 
 /**
  * An agent has no notion of owners, so its pages are read and filtered until the caller's page is full. The first
- * call reads on to the end in order to count, and hands the total down in the cursor.
+ * call reads on to the end in order to count, and passes the total on in the cursor.
  */
 export async function listTasks({ size, from, sources, maxScanned, fetch }: ListRequest): Promise<TaskListing> {
   const tasks: RawValue[] = [];
   const counted = new Set<string>();
-  // New tasks push old ones down a page, so a position in it would not hold. What was given is named instead.
+  // New tasks shift old ones within a page, so the cursor lists the tasks already returned instead of a position.
   const seen = new Set(from?.seen);
   let resume: Pick<Cursor, 'source' | 'token'> | undefined;
   let budget = maxScanned;

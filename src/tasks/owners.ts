@@ -7,7 +7,7 @@ import type { RecordStore, StoreWrite } from '../store/store.ts';
 /** Who made a task, a context or a file. This is the stored form. */
 export interface OwnerRecord {
   readonly owner: string;
-  /** Left out if it was made with every skill. */
+  /** Absent if the call that made it was not restricted to one skill. */
   readonly skill?: string | undefined;
   /** The instance of the agent that knows it. */
   readonly instance?: string | undefined;
@@ -21,16 +21,16 @@ export interface OwnerRecord {
 
 export type OwnedKind = 'task' | 'context' | 'file' | 'alias' | 'mention';
 
-/** A record is written anew at most this often in its life, and lives that much longer to make up for it. */
+/** Use renews a record at most this many times in its lifetime. It is kept longer by one such interval. */
 const RENEWALS = 720;
 
-/** The reach that a rule needs for this caller to touch what `owned` describes. Nobody owns what has no record. */
-export function scopeNeeded(caller: Caller, owned: OwnerRecord | undefined): TaskScope {
-  if (owned?.owner === caller.id) return 'own';
-  return owned && orgOf(owned.owner) === caller.org ? 'org' : 'any';
+/** The scope that a rule must give for this caller to use something. Without a record, that is `any`. */
+export function scopeNeeded(caller: Caller, record: OwnerRecord | undefined): TaskScope {
+  if (record?.owner === caller.id) return 'own';
+  return record && orgOf(record.owner) === caller.org ? 'org' : 'any';
 }
 
-/** What the agent is told in place of an id that a caller chose. It is shaped as a UUID, which many agents insist on. */
+/** The id that the agent gets instead of one that a caller chose. It has the form of a UUID, which many agents require. */
 export function namespaced(caller: Caller, chosen: string): string {
   const hex = hash('sha256', `${caller.id}\n${chosen}`);
   return `${hex.slice(0, 8)}-${hex.slice(8, 12)}-4${hex.slice(13, 16)}-a${hex.slice(17, 20)}-${hex.slice(20, 32)}`;
@@ -57,25 +57,28 @@ export class OwnerStore {
   }
 
   /** With `ifAbsent`, an owner that is already on record stays. */
-  put(key: string, owned: OwnerRecord, ifAbsent = false): StoreWrite {
-    return { kind: 'put', key, value: this.#text(owned), ttlMs: this.#ttlMs, ...(ifAbsent && { ifAbsent }) };
+  put(key: string, record: OwnerRecord, ifAbsent = false): StoreWrite {
+    return { kind: 'put', key, value: this.#text(record), ttlMs: this.#ttlMs, ...(ifAbsent && { ifAbsent }) };
   }
 
   /** Records an owner unless there is one already. */
-  async claim(key: string, owned: OwnerRecord): Promise<void> {
-    this.touch(key, JSON.parse(await this.records.claim(key, this.#text(owned), this.#ttlMs)) as OwnerRecord);
+  async claim(key: string, record: OwnerRecord): Promise<void> {
+    this.touch(key, JSON.parse(await this.records.claim(key, this.#text(record), this.#ttlMs)) as OwnerRecord);
   }
 
-  /** Counts as a use, of a task's context too. Nothing waits for it, so that reads go on while writes fail. */
-  touch(key: string, owned: OwnerRecord, contextKey?: string): void {
-    if (this.clock() - (owned.savedAt ?? 0) < this.lifetimeMs / RENEWALS) return;
+  /** Renews a record, and a task's context with it, in the background, so that reads work while writes fail. */
+  touch(key: string, record: OwnerRecord, contextKey?: string): void {
+    if (this.clock() - (record.savedAt ?? 0) < this.lifetimeMs / RENEWALS) return;
     // The store reports its own failures, and the next use tries again.
-    this.#renew(key, owned, contextKey).catch(() => {});
+    this.#renew(key, record, contextKey).catch(() => {});
   }
 
-  async #renew(key: string, owned: OwnerRecord, contextKey: string | undefined): Promise<void> {
+  async #renew(key: string, record: OwnerRecord, contextKey: string | undefined): Promise<void> {
     const [context] = await this.find(contextKey ? [contextKey] : []);
-    await this.records.apply([this.put(key, owned), ...(context && contextKey ? [this.put(contextKey, context)] : [])]);
+    await this.records.apply([
+      this.put(key, record),
+      ...(context && contextKey ? [this.put(contextKey, context)] : []),
+    ]);
   }
 
   get #ttlMs(): number {

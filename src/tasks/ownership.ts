@@ -1,56 +1,74 @@
 import type { Call, FieldRef } from '../a2a/call.ts';
 import type { Edit } from '../a2a/document.ts';
 import type { Action } from '../a2a/operations.ts';
-import type { TaskEvent } from '../a2a/read-reply.ts';
 import { ANONYMOUS, type Caller } from '../core/caller.ts';
 import { Refusal } from '../core/refusal.ts';
-import type { TaskScope } from '../core/task-scope.ts';
-import { scopeCovers } from '../core/task-scope.ts';
-import type { StoreWrite } from '../store/store.ts';
+import { scopeCovers, type TaskScope } from '../core/task-scope.ts';
 import { namespaced, type OwnedKind, type OwnerRecord, type OwnerStore, scopeNeeded } from './owners.ts';
 
-/** Whose work of this skill the rules let the caller act on. */
-export type TaskScopeOf = (action: Action, skill: string | undefined) => TaskScope | undefined;
+/** The task scope that the rules give the caller for an action on a skill. */
+export type GrantedScope = (action: Action, skill: string | undefined) => TaskScope | undefined;
 
-interface Named {
-  /** As the agent knows it. */
-  readonly id: string;
-  readonly owned: OwnerRecord | undefined;
-}
-
-/** From the ids that an agent knows to those that their owner chose. */
+/** From the ids that an agent knows to the ids that their owner chose. */
 export type Aliases = ReadonlyMap<string, string>;
 
-/** The task and context that one call names: whose they are, what the agent calls them, and what the call adds. */
-export class TaskOwnership {
-  /** The existing task that the call is about. It has no owner if it is older than the gateway. */
-  task: (Named & { readonly reach: TaskScope; readonly skill: string | undefined }) | undefined;
+export interface ResolvedId {
+  /** As the agent knows it. */
+  readonly id: string;
+  /** `undefined` if it is new, or older than the gateway. */
+  readonly record: OwnerRecord | undefined;
+}
+
+/** Who owns the task and the context that one call names. */
+export interface TaskOwnership {
+  /** The existing task that the call is about, and the scope that the caller needs for it. */
+  readonly task?: ResolvedId & { readonly scope: TaskScope };
+  readonly context?: ResolvedId;
+  /** The instance of the agent that has them. */
+  readonly instance?: string;
+  /** These replace the ids that the caller chose by ids in its own namespace. */
+  readonly edits: readonly Edit[];
+  readonly aliases?: Aliases;
+  /** Whether the call names another caller's work. The agent may then answer with ids that already have an owner. */
+  readonly namesForeignWork?: boolean;
+}
+
+const NAMES_NOTHING: TaskOwnership = { edits: [] };
+
+/** Looks up every id in a call with one read of the store. Another caller's task is refused as an unknown one is. */
+export async function resolveOwnership(
+  owners: OwnerStore,
+  caller: Caller,
+  call: Call,
+  grantedScope: GrantedScope,
+): Promise<TaskOwnership> {
+  if (call.taskId === undefined && !call.context && call.referencedTaskIds.length === 0) return NAMES_NOTHING;
+  const resolver = new OwnershipResolver(owners, caller, call, grantedScope);
+  await resolver.resolve();
+  const { task, context, instance, edits, aliases, namesForeignWork } = resolver;
+  return { task, context, instance, edits, aliases, namesForeignWork };
+}
+
+class OwnershipResolver implements TaskOwnership {
+  task: TaskOwnership['task'];
+  context: ResolvedId | undefined;
   instance: string | undefined;
-  /** What puts chosen ids into the caller's namespace. */
   readonly edits: Edit[] = [];
   aliases: Map<string, string> | undefined;
-  #context: Named | undefined;
-  #recordedTask: string | undefined;
-  #recordedContext: string | undefined;
-  /** Whether the call names someone else's work, which the agent may answer with in place of something new. */
-  #mayResume = false;
-  #found: ReadonlyMap<string, OwnerRecord | undefined> | undefined;
+  namesForeignWork = false;
+  #records: ReadonlyMap<string, OwnerRecord | undefined> = new Map();
 
   constructor(
     private readonly owners: OwnerStore,
     private readonly caller: Caller,
-    private readonly tenant: string,
+    private readonly call: Call,
+    private readonly grantedScope: GrantedScope,
   ) {}
 
-  static namesAnything({ taskId, context, referencedTaskIds }: Call): boolean {
-    return taskId !== undefined || context !== undefined || referencedTaskIds.length > 0;
-  }
-
-  /** Looks up all that the call names in one trip, and refuses a foreign task exactly as it does an unknown one. */
-  async resolve(call: Call, reachOf: TaskScopeOf): Promise<void> {
-    const { taskId, context, referencedTaskIds, dialect } = call;
+  async resolve(): Promise<void> {
+    const { taskId, context, referencedTaskIds, dialect } = this.call;
     const inOwnNamespace = (id: string | undefined): string | undefined => id && namespaced(this.caller, id);
-    // 0.1 shares get, cancel and resubscribe with 0.3, so any of those may name a task that its caller chose.
+    // 0.1 lets callers choose task ids, and has the same get, cancel and resubscribe methods as 0.3.
     const chosenTask = dialect.binding === 'jsonrpc' && dialect.version !== '1.0' ? inOwnNamespace(taskId) : undefined;
     const chosenContext = inOwnNamespace(context?.value);
     const keys = [
@@ -58,138 +76,102 @@ export class TaskOwnership {
       ...[context?.value, chosenContext].flatMap((id) => (id ? this.#key('context', id) : [])),
     ];
     const records = await this.owners.find(keys);
-    this.#found = new Map(keys.map((key, index) => [key, records[index]]));
+    this.#records = new Map(keys.map((key, index) => [key, records[index]]));
 
-    if (taskId !== undefined) this.#resolveTask(call, taskId, chosenTask, reachOf);
-    if (context && chosenContext) this.#resolveContext(call, context, chosenContext, reachOf);
+    if (taskId !== undefined) this.#resolveTask(taskId, chosenTask);
+    if (context && chosenContext) this.#resolveContext(context, chosenContext);
     for (const id of referencedTaskIds) {
-      const owned = this.#owned('task', id);
-      const needed = scopeNeeded(this.caller, owned);
-      // The agent is handed the task, and may well repeat it, so someone else's takes the right to read it.
-      const granted = reachOf('read', owned?.skill) ?? (needed === 'own' ? reachOf('send', owned?.skill) : undefined);
-      if (!scopeCovers(granted, needed)) throw notFound(id, owned);
-      this.#use('task', id, owned);
-    }
-    this.#found = undefined;
-  }
-
-  /** Adds the owners of the ids that a reply to a send reveals. They must be stored before it leaves. */
-  record(report: TaskEvent, skill: string | undefined, instance: string, changes: StoreWrite[]): void {
-    // The events of 0.1 name no context.
-    const { taskId, contextId = this.#recordedContext ?? this.#context?.id } = report;
-    const owner = this.caller.id;
-    const newContext = contextId !== undefined && contextId !== this.#recordedContext;
-    if (newContext) {
-      this.#recordedContext = contextId;
-      this.#recordContext(contextId, skill, instance, changes);
-    }
-    if (taskId === undefined || taskId === this.task?.id || (taskId === this.#recordedTask && !newContext)) return;
-    this.#recordedTask = taskId;
-    const chosen = this.aliases?.get(taskId);
-    const chosenContext = contextId && this.aliases?.get(contextId);
-    const owned = { owner, skill, instance, chosen, context: contextId, chosenContext };
-    changes.push(this.owners.put(this.#key('task', taskId), owned, this.#mayResume));
-  }
-
-  /** For the webhook relay, which must restore chosen ids before any reply has been recorded. */
-  recordAliases(changes: StoreWrite[]): void {
-    for (const [id, chosen] of this.aliases ?? []) {
-      changes.push(this.owners.put(this.owners.key('alias', '', id), { owner: this.caller.id, chosen }));
+      const record = this.#record('task', id);
+      const needed = scopeNeeded(this.caller, record);
+      // The agent may repeat a referenced task in its reply, so referring to another caller's task needs `read`.
+      const granted =
+        this.grantedScope('read', record?.skill) ??
+        (needed === 'own' ? this.grantedScope('send', record?.skill) : undefined);
+      if (!scopeCovers(granted, needed)) throw taskNotFound(id, record);
+      this.#use('task', id, record);
     }
   }
 
-  #recordContext(id: string, skill: string | undefined, instance: string, changes: StoreWrite[]): void {
-    const known = this.#context?.id === id ? this.#context.owned : undefined;
-    // The context of a task that is being continued has its owner already, or is older than the gateway.
-    if (!known && this.task && (this.task.owned?.context ?? id) === id) return;
-    if (known && known.instance === instance && (known.skill === undefined || known.skill === skill)) return;
-    // A conversation that has used two skills is open only to those who have every skill.
-    const owned = known
-      ? { ...known, instance, skill: known.skill === skill ? skill : undefined }
-      : { owner: this.caller.id, skill, instance };
-    changes.push(this.owners.put(this.#key('context', id), owned, this.#mayResume && !known));
+  #resolveTask(given: string, chosenId: string | undefined): void {
+    const { operation, dialect, taskIdRefs } = this.call;
+    const chosen = chosenId === undefined ? undefined : this.#record('task', chosenId);
+    const id = chosen && chosenId ? chosenId : given;
+    const record = chosen ?? this.#record('task', given);
+    const scope = scopeNeeded(this.caller, record);
+    // A caller may know that its own task exists. If the rules deny the action, the authorize step says why.
+    const isVisible = scope === 'own' || scopeCovers(this.grantedScope(operation.action, record?.skill), scope);
+    const choosesId = dialect.version === '0.1' && operation.subject === 'message';
+
+    if (choosesId && chosenId && !(record && isVisible)) return this.#replaceChosenId(taskIdRefs, chosenId, given);
+    if (!isVisible) throw taskNotFound(given, record);
+    this.task = { id, record, scope };
+    this.#use('task', id, record);
+    if (id !== given) this.#replaceChosenId(taskIdRefs, id, given);
+    if (scope === 'own' && record?.context && record.chosenContext)
+      this.#addAlias(record.context, record.chosenContext);
   }
 
-  #resolveTask(call: Call, given: string, chosenId: string | undefined, reachOf: TaskScopeOf): void {
-    const mine = chosenId === undefined ? undefined : this.#owned('task', chosenId);
-    const id = mine && chosenId ? chosenId : given;
-    const owned = mine ?? this.#owned('task', given);
-    const reach = scopeNeeded(this.caller, owned);
-    // A caller may know that its own task exists, so it is left to the rules to say why that is closed to it.
-    const inReach = reach === 'own' || scopeCovers(reachOf(call.operation.action, owned?.skill), reach);
-    const choosesId = call.dialect.version === '0.1' && call.operation.subject === 'message';
-
-    if (choosesId && chosenId && !(owned && inReach)) {
-      this.#choose(call.taskIdRefs, chosenId, given);
-      return;
-    }
-    if (!inReach) throw notFound(given, owned);
-    this.task = { id, owned, reach, skill: owned?.skill };
-    this.#use('task', id, owned);
-    if (id !== given) this.#choose(call.taskIdRefs, id, given);
-    if (reach === 'own' && owned?.context && owned.chosenContext) this.#alias(owned.context, owned.chosenContext);
-  }
-
-  #resolveContext(call: Call, site: FieldRef, chosenId: string, reachOf: TaskScopeOf): void {
-    const { action, subject } = call.operation;
-    const given = this.#owned('context', site.value);
-    const mine = this.#owned('context', chosenId);
+  #resolveContext(ref: FieldRef, chosenId: string): void {
+    const { action, subject } = this.call.operation;
+    const given = this.#record('context', ref.value);
+    const chosen = this.#record('context', chosenId);
     const needed = scopeNeeded(this.caller, given);
-    // A task opens its own context and no other. One with no record is open only to those who reach everything.
-    const ofTask = this.task !== undefined && (!this.task.owned || this.task.owned.context === site.value);
-    // With no record, the id is a new choice, unless it is only a filter for a caller who may see everything.
+    // Access to a task gives access to its own context only. A task with no record already needed the scope `any`.
+    const isTaskContext = this.task !== undefined && (!this.task.record || this.task.record.context === ref.value);
+    // An id with no record is a new choice of the caller's, except in a list, where it is only a filter.
     const exists = given !== undefined || subject === 'tasks';
-    const asGiven =
-      ofTask || (!mine && exists && (needed === 'own' || scopeCovers(reachOf(action, given?.skill), needed)));
+    const passesUnchanged =
+      isTaskContext ||
+      (!chosen && exists && (needed === 'own' || scopeCovers(this.grantedScope(action, given?.skill), needed)));
 
-    this.#context = asGiven ? { id: site.value, owned: given } : { id: chosenId, owned: mine };
-    if (!asGiven) this.#choose([site], chosenId, site.value);
-    this.#use('context', this.#context.id, this.#context.owned);
+    this.context = passesUnchanged ? { id: ref.value, record: given } : { id: chosenId, record: chosen };
+    if (!passesUnchanged) this.#replaceChosenId([ref], chosenId, ref.value);
+    this.#use('context', this.context.id, this.context.record);
   }
 
-  #choose(sites: readonly FieldRef[], id: string, chosen: string): void {
+  #replaceChosenId(refs: readonly FieldRef[], id: string, chosen: string): void {
     if (this.caller.id === ANONYMOUS.id) {
       throw new Refusal('not_allowed', 'choosing a task or context id needs a credential; leave it to the agent', {
         detail: 'anonymous callers cannot be told apart, so those who chose the same id would share a conversation',
         fix: 'give the caller a credential with `a2a-gateway caller add`',
       });
     }
-    for (const { path } of sites) this.edits.push({ path, value: id });
-    this.#alias(id, chosen);
+    for (const { path } of refs) this.edits.push({ path, value: id });
+    this.#addAlias(id, chosen);
   }
 
-  #alias(id: string, chosen: string): void {
+  #addAlias(id: string, chosen: string): void {
     this.aliases = (this.aliases ?? new Map<string, string>()).set(id, chosen);
   }
 
-  #use(kind: OwnedKind, id: string, owned: OwnerRecord | undefined): void {
-    this.#mayResume ||= owned ? owned.owner !== this.caller.id : kind === 'task';
-    if (!owned) return;
-    this.instance ??= owned.instance;
-    this.owners.touch(this.#key(kind, id), owned, owned.context && this.#key('context', owned.context));
+  #use(kind: OwnedKind, id: string, record: OwnerRecord | undefined): void {
+    this.namesForeignWork ||= record ? record.owner !== this.caller.id : kind === 'task';
+    if (!record) return;
+    this.instance ??= record.instance;
+    this.owners.touch(this.#key(kind, id), record, record.context && this.#key('context', record.context));
   }
 
-  #owned(kind: OwnedKind, id: string): OwnerRecord | undefined {
-    return this.#found?.get(this.#key(kind, id));
+  #record(kind: OwnedKind, id: string): OwnerRecord | undefined {
+    return this.#records.get(this.#key(kind, id));
   }
 
   #key(kind: OwnedKind, id: string): string {
-    return this.owners.key(kind, this.tenant, id);
+    return this.owners.key(kind, this.call.tenant, id);
   }
 }
 
-function notFound(id: string, owned: OwnerRecord | undefined): Refusal {
+function taskNotFound(id: string, record: OwnerRecord | undefined): Refusal {
   return new Refusal('task_not_found', `Task not found: ${id}`, {
-    detail: owned
-      ? `the task belongs to ${owned.owner}`
+    detail: record
+      ? `the task belongs to ${record.owner}`
       : 'no owner is on record: it never existed, expired, or is older than the gateway',
     fix: 'to reach the tasks of others, give a rule `tasks: org` or `tasks: any`',
   });
 }
 
-/** The edits that show a caller the ids it chose. */
-export function restoreChosenIds(sites: readonly FieldRef[], aliases: Aliases | undefined): Edit[] {
-  return sites.flatMap(({ value, path }) => {
+/** The edits that put the ids which a caller chose back into a reply. */
+export function restoreChosenIds(refs: readonly FieldRef[], aliases: Aliases | undefined): Edit[] {
+  return refs.flatMap(({ value, path }) => {
     const chosen = aliases?.get(value);
     return chosen === undefined ? [] : { path, value: chosen };
   });

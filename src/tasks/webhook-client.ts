@@ -107,7 +107,7 @@ export class WebhookClient {
   }
 }
 
-/** The reply is served from the gateway's origin, where a partner's HTML or cookies have no place. */
+/** The reply is served from the gateway's origin, so a partner's HTML and cookies must not pass. */
 function headersForAgent(headers: FetchResult['headers']): Record<string, string> {
   const json = /^application\/json\b/i.test(String(headers['content-type']));
   const retryAfter = headers['retry-after'];

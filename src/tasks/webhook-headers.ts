@@ -3,7 +3,7 @@ import { HOP_BY_HOP } from '../core/http.ts';
 
 /** These are addressed to the gateway. */
 const FOR_GATEWAY = /^(:|proxy-|(expect|host)$)/;
-/** These tell of the network between the agent and the gateway, or of who called the agent. */
+/** These reveal the internal network, or who called the agent. */
 const INTERNAL = /^(x-forwarded-|x-envoy-|(forwarded|via|x-real-ip|baggage|x-a2a-identity|x-a2a-caller)$)/;
 
 const SIGNATURE_HEADER = /signature|digest|hmac|jws/;
@@ -19,7 +19,7 @@ export function headersToDeliver(headers: IncomingHttpHeaders): IncomingHttpHead
 }
 
 /** Whether the body must arrive byte for byte: it is signed by a header or by a JWT that holds its hash, or encoded. */
-export function bodyIsSealed(headers: IncomingHttpHeaders): boolean {
+export function isBodySigned(headers: IncomingHttpHeaders): boolean {
   if (Object.keys(headers).some((name) => name === 'content-encoding' || SIGNATURE_HEADER.test(name))) return true;
   const claims = headers.authorization?.split('.')[1];
   return claims !== undefined && BODY_CLAIM.test(Buffer.from(claims, 'base64url').toString());

@@ -8,7 +8,7 @@ export interface WebhookOwner {
   readonly caller: string;
   readonly agent: string;
   readonly skill: string | undefined;
-  /** Present if it was set on a task that is not the caller's. One that is older than the gateway has no owner. */
+  /** Present if it was set on another caller's task. `reach` is the task scope that this needs. */
   readonly foreignTask?: { readonly reach: TaskScope; readonly owner: string | undefined } | undefined;
 }
 
@@ -28,7 +28,7 @@ export function isRelayId(text: string): boolean {
 
 /**
  * A webhook URL often holds a secret, and a relay id is one. So a record is named and encrypted by keys derived from
- * its id, which only the agent keeps: a copy of the store gives away neither.
+ * its id, which only the agent keeps: a copy of the store reveals neither.
  */
 function derive(id: string, purpose: 'name' | 'key'): Buffer {
   return createHmac('sha256', id).update(purpose).digest();

@@ -2,7 +2,7 @@ import { Refusal } from '../core/refusal.ts';
 
 const MAX_LENGTH = 2048;
 
-/** What some servers turn into a step out of the path, after it was checked. */
+/** Encodings that some servers decode into `..` or a separator, after the gateway has checked the path. */
 const HIDDEN_TRAVERSAL = /%(2f|5c|25|00)|\/(\.|%2e){2};/i;
 
 /** A caller's webhook URL in normal form. No message repeats it, since its path or query may be a secret. */
@@ -25,7 +25,7 @@ export function webhookEntryCovers(entry: URL, url: URL): boolean {
   return [...entry.searchParams.keys()].every((name) => values(url, name) === values(entry, name));
 }
 
-/** Which part of an unlisted URL to change, where the list shows it. */
+/** A hint on which part of a URL keeps it from matching the list. */
 export function hintFor(url: URL, entries: readonly URL[]): string {
   if (entries.some(({ origin }) => origin === url.origin)) return '; the host is listed, but not this path or query';
   return url.protocol === 'http:' ? '; use https' : '';

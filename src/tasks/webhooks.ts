@@ -3,14 +3,14 @@ import { isDeepStrictEqual } from 'node:util';
 import type { Config } from '../config/config.ts';
 import type { Problems } from '../config/problems.ts';
 import { readAuthorities } from '../config/tls-files.ts';
-import { type Caller, orgOf } from '../core/caller.ts';
+import { orgOf } from '../core/caller.ts';
 import type { Clock } from '../core/clock.ts';
 import type { Log } from '../core/log.ts';
 import type { Resolver } from '../core/network.ts';
 import { asRefusal, quote, Refusal } from '../core/refusal.ts';
 import type { RecordStore, StoreWrite } from '../store/store.ts';
 import { WebhookClient, type WebhookReply } from './webhook-client.ts';
-import { bodyIsSealed, headersToDeliver } from './webhook-headers.ts';
+import { headersToDeliver, isBodySigned } from './webhook-headers.ts';
 import {
   isRelayId,
   newRelayId,
@@ -50,19 +50,12 @@ export interface DeliveryHooks {
   restore(owner: WebhookOwner, body: Buffer): Promise<Buffer>;
 }
 
-interface State {
-  readonly config: Config;
-  readonly relayBase: string;
-  readonly lists: ReadonlyMap<string, readonly URL[]>;
-  readonly courier: WebhookClient;
-}
-
 /** Where relay URLs are served: this, and then the relay id. */
 export const HOOKS = '/hooks/';
 /** A record in use is written again once this share of its life has passed. */
 const RENEW_AFTER = 1 / 30;
 
-/** Belongs with the other compile steps, so that a bad `relay.ca` stops a start and a changed one causes a reload. */
+/** Runs when the config is compiled, so that a bad `relay.ca` stops a start and a changed one causes a reload. */
 export function checkRelay(config: Config, problems: Problems): void {
   readAuthorities(config, config.relay.ca, ['relay', 'ca'], problems);
   for (const { name: org, webhooks } of config.registry.orgs) {
@@ -74,64 +67,55 @@ export function checkRelay(config: Config, problems: Problems): void {
   }
 }
 
-/** Stands between agents and callers' webhooks, so that an agent never calls an address that a caller chose. */
+/** The webhook relay under one config. Agents call the gateway, and never an address that a caller chose. */
 export class Webhooks {
-  readonly #records: RecordStore;
-  readonly #options: WebhookOptions;
+  readonly #relayBase: string;
+  readonly #client: WebhookClient;
   /** Deliveries under way, by org. */
-  readonly #inFlight = new Map<string, number>();
-  #configured: State | undefined;
+  readonly #inFlight: Map<string, number>;
 
-  constructor(records: RecordStore, options: WebhookOptions) {
-    this.#records = records;
-    this.#options = options;
-  }
-
-  configure(config: Config): void {
+  /** Takes over the counts of `previous`, and its connections if their settings have not changed. */
+  constructor(
+    private readonly config: Config,
+    private readonly records: RecordStore,
+    private readonly options: WebhookOptions,
+    previous?: Webhooks,
+  ) {
     const { privateHosts, url = config.publicUrl } = config.relay;
     const ca = config.relay.ca && config.read(config.relay.ca, ['relay', 'ca'])?.toString();
     const settings = { privateHosts, ca, timeoutMs: config.timeouts.webhook };
-    const old = this.#configured?.courier;
-    const courier =
-      old && isDeepStrictEqual(old.settings, settings) ? old : new WebhookClient(settings, this.#options.resolver);
-    const lists = new Map(
-      config.registry.orgs.map(({ name, webhooks }) => [name, webhooks.map((entry) => new URL(entry))]),
-    );
-    this.#configured = { config, relayBase: url + HOOKS, lists, courier };
-    // Its open connections were checked under the old settings.
-    if (old !== courier) void old?.close();
+    const old = previous && previous.#client;
+    this.#client =
+      old && isDeepStrictEqual(old.settings, settings) ? old : new WebhookClient(settings, options.resolver);
+    if (old !== this.#client) void old?.close();
+    this.#relayBase = url + HOOKS;
+    this.#inFlight = previous ? previous.#inFlight : new Map();
   }
 
-  /** Checks a caller's webhook, and returns the URL to give the agent. `changes` must be applied before it is. */
-  async register(
-    text: string,
-    { caller, agent, skill, foreignTask }: Omit<WebhookOwner, 'caller'> & { readonly caller: Caller },
-    changes: StoreWrite[],
-  ): Promise<string> {
-    const { config, courier, relayBase } = this.#state;
-    const url = this.#listed(text, caller.org);
-    await courier.check(url);
-    if (config.agents[agent]?.delivery === 'direct') return url.href;
+  /** Checks a caller's webhook. Returns the URL to give the agent, and the record to store before that. */
+  async register(text: string, owner: WebhookOwner): Promise<{ url: string; write?: StoreWrite }> {
+    const url = this.#requireListed(text, orgOf(owner.caller));
+    await this.#client.check(url);
+    if (this.config.agents[owner.agent]?.delivery === 'direct') return { url: url.href };
     const id = newRelayId();
-    const record = { url: text, caller: caller.id, agent, skill, foreignTask, savedAt: this.#options.clock() };
-    changes.push(putRecord(id, record, config.timeouts.ownership));
-    return relayBase + id;
+    const record = { url: text, ...owner, savedAt: this.options.clock() };
+    return { url: this.#relayBase + id, write: putRecord(id, record, this.config.timeouts.ownership) };
   }
 
   /** What callers gave for these URLs from an agent's reply. A relay URL whose record has expired becomes empty. */
   async original(urls: readonly string[]): Promise<string[]> {
     return Promise.all(
       urls.map(async (url) => {
-        // Not by the whole base, which may have changed since the agent was given the URL.
+        // The base URL is not compared, since it may have changed since the agent was given the URL.
         const at = url.lastIndexOf(HOOKS);
         const record = at === -1 ? undefined : await this.#find(url.slice(at + HOOKS.length));
-        return record?.url ?? (url.startsWith(this.#state.relayBase) ? '' : url);
+        return record?.url ?? (url.startsWith(this.#relayBase) ? '' : url);
       }),
     );
   }
 
   async deliver(id: string, notification: Notification, hooks: DeliveryHooks): Promise<WebhookReply> {
-    const { log, count } = this.#options;
+    const { log, count } = this.options;
     let record: WebhookRecord | undefined;
     try {
       record = await this.#find(id);
@@ -141,30 +125,25 @@ export class Webhooks {
       this.#renew(id, record);
       return reply;
     } catch (error) {
-      const refusal = asRefusal(error);
-      const { reason, message, options } = refusal;
+      if (!(error instanceof Refusal)) throw error;
+      const { reason, message, options } = error;
       count(['unknown_route', 'webhook_not_allowed', 'overloaded'].includes(reason) ? 'refused' : 'failed');
       // Anyone can ask for an unknown id, and must not be able to fill the log that way.
       if (record !== undefined) {
         const facts = { caller: record.caller, agent: record.agent, reason, cause: options.detail ?? message };
         log.warn({ ...facts, fix: options.fix }, 'push notification not delivered');
       }
-      throw refusal;
+      throw error;
     }
   }
 
   async close(): Promise<void> {
-    await this.#configured?.courier.close();
+    await this.#client.close();
   }
 
-  get #state(): State {
-    if (this.#configured === undefined) throw new Error('Webhooks.configure has not been called');
-    return this.#configured;
-  }
-
-  #listed(text: string, org: string): URL {
+  #requireListed(text: string, org: string): URL {
     const url = parseWebhookUrl(text);
-    const entries = this.#state.lists.get(org) ?? [];
+    const entries = this.config.registry.org(org)?.webhooks.map((entry) => new URL(entry)) ?? [];
     if (entries.some((entry) => webhookEntryCovers(entry, url))) return url;
     const hint = hintFor(url, entries);
     throw new Refusal('webhook_not_allowed', `this webhook at ${quote(url.origin)} is not on ${org}'s list${hint}`, {
@@ -173,7 +152,7 @@ export class Webhooks {
   }
 
   async #find(id: string): Promise<WebhookRecord | undefined> {
-    const [value] = isRelayId(id) ? await this.#records.get([recordKey(id)]) : [];
+    const [value] = isRelayId(id) ? await this.records.get([recordKey(id)]) : [];
     return value === undefined ? undefined : readRecord(id, value);
   }
 
@@ -186,19 +165,19 @@ export class Webhooks {
     if (method !== 'POST' && challenge === null) throw new Refusal('unknown_route', 'a webhook takes only a POST');
 
     let body = method === 'POST' ? await notification.body() : null;
-    if (body !== null && !bodyIsSealed(headers)) body = await hooks.restore(owner, body);
+    if (body !== null && !isBodySigned(headers)) body = await hooks.restore(owner, body);
     // Nothing is awaited between these checks and the call, so no reload can come between them.
     if (!hooks.stillAllowed(owner)) {
       throw new Refusal('webhook_not_allowed', `${owner.caller} may no longer receive push notifications`);
     }
-    const url = this.#listed(given, org);
+    const url = this.#requireListed(given, org);
     if (challenge !== null) url.search += `${url.search && '&'}validationToken=${encodeURIComponent(challenge)}`;
-    return this.#counted(org, () => this.#state.courier.send(url, method, headersToDeliver(headers), body));
+    return this.#withinLimit(org, () => this.#client.send(url, method, headersToDeliver(headers), body));
   }
 
-  /** A slow receiver then holds up only its own org. */
-  async #counted(org: string, send: () => Promise<WebhookReply>): Promise<WebhookReply> {
-    const limit = this.#state.config.limits.agentInFlight;
+  /** Deliveries are limited for each org, so that a slow receiver delays no other org. */
+  async #withinLimit(org: string, send: () => Promise<WebhookReply>): Promise<WebhookReply> {
+    const limit = this.config.limits.agentInFlight;
     const underWay = this.#inFlight.get(org) ?? 0;
     if (underWay >= limit) {
       const message = `${org} has its limit of ${limit} push notifications under way; retry in 1s`;
@@ -213,10 +192,10 @@ export class Webhooks {
   }
 
   #renew(id: string, record: WebhookRecord): void {
-    const { clock, log } = this.#options;
-    const { ownership } = this.#state.config.timeouts;
+    const { clock, log } = this.options;
+    const { ownership } = this.config.timeouts;
     if (clock() - record.savedAt < ownership * RENEW_AFTER) return;
-    this.#records.apply([putRecord(id, { ...record, savedAt: clock() }, ownership)]).catch((error: unknown) => {
+    this.records.apply([putRecord(id, { ...record, savedAt: clock() }, ownership)]).catch((error: unknown) => {
       log.warn({ caller: record.caller, cause: asRefusal(error).options.detail }, 'webhook record not renewed');
     });
   }

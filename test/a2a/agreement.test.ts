@@ -39,7 +39,7 @@ function factsIn(params: any, isGet = false) {
 
 /** An SDK may ignore a form of a key, but every value that it does read must be one that the gateway checked. */
 function expectAgreement(call: Call, facts: ReturnType<typeof factsIn>) {
-  if (facts.task || (call.continuesForCertain && call.content)) expect(facts.task || undefined).toBe(call.taskId);
+  if (facts.task || (call.isTaskIdPortable && call.content)) expect(facts.task || undefined).toBe(call.taskId);
   if (facts.context) expect(facts.context).toBe(call.context?.value);
   if (facts.references.length > 0) expect(facts.references).toEqual(call.referencedTaskIds);
   if (facts.label) expect([facts.label]).toEqual(call.labels);
@@ -176,7 +176,7 @@ describe('over HTTP', async () => {
       async ([verb, target, json]) => {
         const read = unlessRefused(() => (target ? readRest(verb, target, json) : readJsonRpc(json)));
         if (!read) return;
-        const { method, path, body } = read.decoded.outgoing({ ...read.call.dialect, path: base }, []);
+        const { method, path, body } = read.decoded.encode({ ...read.call.dialect, path: base }, []);
         received = undefined;
         const headers = { 'content-type': 'application/json', 'a2a-version': version };
         await (await fetch(host.url + path, { method, headers, body })).arrayBuffer();

@@ -129,9 +129,9 @@ describe('requirements', () => {
   test('of a skill are checked against the same credentials', async () => {
     const gateway = await rig({ orgs });
     const principal = await gateway.authenticate({ headers: key('ledger-key') });
-    expect(principal.unmet([[headerKey]])).toBeUndefined();
-    expect(principal.unmet([[mtls()]])?.reason).toBe('insufficient_credential');
-    expect((await gateway.authenticate({})).unmet([[headerKey]])?.reason).toBe('no_credential');
+    expect(principal.checkRequirements([[headerKey]])).toBeUndefined();
+    expect(principal.checkRequirements([[mtls()]])?.reason).toBe('insufficient_credential');
+    expect((await gateway.authenticate({})).checkRequirements([[headerKey]])?.reason).toBe('no_credential');
   });
 
   test('that cannot be read are never met, and the operator is told what to set', async () => {

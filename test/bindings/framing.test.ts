@@ -3,7 +3,7 @@ import { describe, expect, it } from 'vitest';
 import type { Framing } from '../../src/bindings/framing.ts';
 import { GrpcFraming } from '../../src/bindings/grpc.ts';
 import { SseFraming } from '../../src/bindings/sse.ts';
-import { cut } from '../../src/gateway/forwarding/errors.ts';
+import { splitFrames } from '../../src/gateway/forwarding/errors.ts';
 import { framed } from '../a2a/fixtures.ts';
 
 const sizes = fc.array(fc.nat(9), { maxLength: 60 });
@@ -12,7 +12,7 @@ const sizes = fc.array(fc.nat(9), { maxLength: 60 });
 function split(framing: Framing, bytes: Buffer, chunkSizes: number[] = []) {
   let at = 0;
   const frames = [...chunkSizes, bytes.length].flatMap((size) =>
-    cut(framing, bytes.subarray(at, (at += size)), 'sales', 1e6),
+    splitFrames(framing, bytes.subarray(at, (at += size)), 'sales', 1e6),
   );
   frames.push(...framing.end());
   return {

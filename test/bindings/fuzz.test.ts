@@ -44,7 +44,7 @@ function fuzz<T>(inputs: fc.Arbitrary<T>, read: (input: T) => ReturnType<typeof 
     if (!decoded || !call) return 'refused';
     const sites = [...call.webhooks, ...call.fileUrls, ...call.taskIdRefs, ...(call.context ? [call.context] : [])];
     const label = call.content ? [{ path: [...call.content.messagePath, 'metadata', 'skill'], value: 'echo' }] : [];
-    const { path } = decoded.outgoing({ ...call.dialect, path: '/base' }, [...sites, ...label]);
+    const { path } = decoded.encode({ ...call.dialect, path: '/base' }, [...sites, ...label]);
     return path.startsWith('/') ? 'read' : path;
   });
   return new Set(outcomes);

@@ -131,7 +131,7 @@ describe('webhooks in a send', () => {
 
   it("need push with a task scope that covers another caller's task", async () => {
     const policy = await policyOf({}, [{ allow: ['send'], tasks: 'org' }, { allow: ['push'] }]);
-    const task = { skill: undefined, reach: 'org' } as const;
+    const task = { skill: undefined, scope: 'org' } as const;
     expect(send(policy, { task }).rule).toBe('r0');
     expect(refusedSend(policy, { task, webhooks })?.fix).toBe('set `tasks: org` on r1');
   });

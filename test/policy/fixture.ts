@@ -54,7 +54,7 @@ export const data = (value: unknown): Part => ({ kind: 'data', data: value, extr
 export function callTo(name: OperationName, rest: Partial<PolicyCall> = {}): PolicyCall {
   return {
     operation: OPERATIONS.find((operation) => operation.name === name)!,
-    continuesForCertain: true,
+    isTaskIdPortable: true,
     labels: [],
     content: undefined,
     webhooks: [],

@@ -139,7 +139,7 @@ describe('contract', () => {
 
   it("applies in another caller's task, if only a rule for one skill covers that task", async () => {
     const policy = await inMode('contract', everySkill, { ...priceOnly, tasks: 'any' });
-    const task = { skill: 'price', reach: 'any' } as const;
+    const task = { skill: 'price', scope: 'any' } as const;
     expect(refusedSend(policy, { task })?.reason).toBe('contract_not_met');
     expect(send(policy, { task, parts }).rule).toBe('r1');
   });
@@ -150,7 +150,7 @@ describe('contract', () => {
     const task = { skill: 'price' };
     expect(send(policy, { ...yes, task }).skill).toBe('price');
     expect(refusedSend(policy, yes)?.reason).toBe('contract_not_met');
-    expect(refusedSend(policy, { ...yes, task, continuesForCertain: false })?.reason).toBe('contract_not_met');
+    expect(refusedSend(policy, { ...yes, task, isTaskIdPortable: false })?.reason).toBe('contract_not_met');
     expect(refusedSend(policy, { task })?.reason).toBe('contract_not_met');
   });
 });

@@ -1,9 +1,9 @@
 import { onTestFinished } from 'vitest';
-import { orgOf } from '../../src/core/caller.ts';
 import type { Refusal } from '../../src/core/refusal.ts';
 import { compileLimits } from '../../src/quota/limits.ts';
 import { Quotas } from '../../src/quota/quotas.ts';
 import type { QuotaRequest, Reservation } from '../../src/quota/reservation.ts';
+import { QuotaState } from '../../src/quota/state.ts';
 import type { StoreWrite } from '../../src/store/store.ts';
 import { storeFrom } from '../store/fixtures.ts';
 import { configFrom } from '../support/config.ts';
@@ -22,10 +22,6 @@ export function compile(limits: object[], settings: object = {}) {
   return { config, problems, limits: compileLimits(config, problems) };
 }
 
-export function caller(id: string) {
-  return { id, org: orgOf(id), external: false };
-}
-
 type Call = Partial<QuotaRequest> & { from?: string };
 
 /** Quotas over a real embedded store, on a clock that moves only through `time.now`. */
@@ -33,28 +29,31 @@ export async function quotasWith(limits: object[], settings: object = {}) {
   const time = { now: Date.parse('2027-01-31T20:48:00Z') };
   const clock = () => time.now;
   const { store, log } = await storeFrom({}, { clock });
-  const quotas = new Quotas(store, { clock, log });
-  onTestFinished(() => quotas.close());
-  const reload = (next: object[]) => {
+  const state = new QuotaState(store, clock, log);
+  onTestFinished(() => state.close());
+  const quotasFor = (next: object[]) => {
     const compiled = compile(next, settings);
     compiled.problems.throwIfAny();
-    quotas.configure(compiled.config, compiled.limits);
+    return new Quotas(compiled.limits, state);
   };
-  reload(limits);
+  const quotas = quotasFor(limits);
+  let current = quotas;
+  const reload = (next: object[]) => void (current = quotasFor(next));
 
   let calls = 0;
-  const admit = async ({ from = 'acme/prod', ...demand }: Call = {}) =>
-    quotas.reserve({
+  const admit = async ({ from = 'acme/prod', ...request }: Call = {}) =>
+    current.reserve({
       id: `call-${++calls}`,
-      caller: caller(from),
+      caller: from,
       agent: 'sales',
       skill: undefined,
-      message: true,
-      stream: false,
-      startsTask: (demand.message ?? true) && demand.taskId === undefined,
+      isSend: true,
+      isStream: false,
+      startsTask: (request.isSend ?? true) && request.taskId === undefined,
       taskId: undefined,
+      message: undefined,
       hasEnded: async () => false,
-      ...demand,
+      ...request,
     });
   const apply = async <T>(act: (changes: StoreWrite[]) => T) => {
     const changes: StoreWrite[] = [];
@@ -62,19 +61,19 @@ export async function quotasWith(limits: object[], settings: object = {}) {
     await store.apply(changes);
     return result;
   };
-  const close = (ticket: Reservation, reachedAgent = true) => apply((changes) => ticket.release(changes, reachedAgent));
+  const close = (reservation: Reservation, reachedAgent = true) => reservation.release(reachedAgent);
   /** A whole call. Returns `ok`, or the refusal's reason. */
-  const call = async (demand?: Call, during?: (ticket: Reservation, changes: StoreWrite[]) => unknown) => {
-    const ticket = await admit(demand).catch((refusal: Refusal) => refusal.reason);
-    if (typeof ticket === 'string') return ticket;
-    await apply((changes) => during?.(ticket, changes));
-    await close(ticket);
+  const call = async (request?: Call, during?: (reservation: Reservation, changes: StoreWrite[]) => unknown) => {
+    const reservation = await admit(request).catch((refusal: Refusal) => refusal.reason);
+    if (typeof reservation === 'string') return reservation;
+    await apply((changes) => during?.(reservation, changes));
+    await close(reservation);
     return 'ok';
   };
-  const refusal = (demand?: Call) =>
-    admit(demand).then(
+  const refusal = (request?: Call) =>
+    admit(request).then(
       () => Promise.reject(new Error('the call was admitted')),
       (thrown: Refusal) => thrown,
     );
-  return { quotas, store, log, time, reload, admit, apply, close, call, refusal };
+  return { quotas, state, store, log, time, reload, admit, apply, close, call, refusal };
 }

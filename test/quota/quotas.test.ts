@@ -4,26 +4,29 @@ import type { TaskState } from '../../src/a2a/call.ts';
 import { HOUR, MINUTE, SECOND } from '../../src/core/clock.ts';
 import type { Reservation } from '../../src/quota/reservation.ts';
 import { type StoreWrite, storeUnavailable } from '../../src/store/store.ts';
-import { caller, compile, quotasWith } from './fixtures.ts';
+import { compile, quotasWith } from './fixtures.ts';
 
 const OVER = 'quota_exceeded';
-const read = { message: false };
+const read = { isSend: false };
 
 const shows =
   (id: string, state: TaskState | undefined, owner = 'acme/prod') =>
-  (ticket: Reservation, changes: StoreWrite[]) =>
-    ticket.observeTask(changes, { id, state, owner, skill: undefined });
+  (reservation: Reservation, changes: StoreWrite[]) =>
+    changes.push(...reservation.observeTask({ id, state, owner, skill: undefined }));
 
 const spends =
   (tokens: number, estimated = false, taskId?: string, state: TaskState = 'input-required') =>
-  (ticket: Reservation, changes: StoreWrite[]) =>
-    ticket.tokens?.observe(changes, {
+  (reservation: Reservation, changes: StoreWrite[]) => {
+    const observed = reservation.tokens?.observe({
       kind: 'status',
       taskId,
       state,
       textLength: estimated ? 4 * tokens : 0,
       metadata: estimated ? [] : [{ adk_usage_metadata: { totalTokenCount: tokens } }],
     });
+    changes.push(...(observed?.writes ?? []));
+    return observed?.settled;
+  };
 
 describe('config', () => {
   it('reports repeated names and periods, and unknown orgs and agents, and only warns of a removed caller', () => {
@@ -95,7 +98,7 @@ describe('messages and requests', () => {
   it('says what is left, and when refusing, who used what and how long to wait', async () => {
     const limit = { callers: 'acme/*', agents: 'sales', per: 'org', messages: ['60/minute', '1/day'], streams: 2 };
     const { admit, refusal } = await quotasWith([limit]);
-    expect((await admit({ stream: true })).headers).toEqual([
+    expect((await admit({ isStream: true })).headers).toEqual([
       'ratelimit',
       '"plan.messages.minute";r=59;t=1, "plan.messages.day";r=0;t=11520, "plan.streams";r=1',
       'ratelimit-policy',
@@ -173,7 +176,7 @@ describe('messages and requests', () => {
     const { admit, quotas } = await quotasWith([{ shadow: true, messages: '1/day', requests: '1/day' }]);
     expect(await admit()).toMatchObject({ shadowed: [], headers: [] });
     expect(await admit()).toMatchObject({ shadowed: ['plan'], headers: [] });
-    expect(await quotas.remaining(caller('acme/prod'))).toEqual([]);
+    expect(await quotas.remaining('acme/prod')).toEqual([]);
   });
 });
 
@@ -192,16 +195,16 @@ describe('calls at once', () => {
     vi.useFakeTimers({ toFake: ['setInterval', 'clearInterval'] });
     onTestFinished(() => void vi.useRealTimers());
     const { admit, close, call, time } = await quotasWith([{ streams: 1 }]);
-    const stream = await admit({ stream: true });
+    const stream = await admit({ isStream: true });
     for (let step = 0; step < 6; step++) {
       time.now += 10 * SECOND;
       await vi.advanceTimersByTimeAsync(10 * SECOND);
     }
-    expect([await call({ stream: true }), await call()]).toEqual([OVER, 'ok']);
+    expect([await call({ isStream: true }), await call()]).toEqual([OVER, 'ok']);
     await close(stream);
-    await admit({ stream: true });
+    await admit({ isStream: true });
     time.now += 30 * SECOND;
-    expect(await call({ stream: true })).toBe('ok');
+    expect(await call({ isStream: true })).toBe('ok');
   });
 });
 
@@ -229,17 +232,19 @@ describe('running tasks', () => {
   });
 
   it('does not write for every event of a stream', async () => {
-    const { admit, store, quotas } = await quotasWith([{ runningTasks: 1, tokens: '1000/day' }]);
-    const ticket = await admit({ stream: true });
+    const { admit, store, quotas, state } = await quotasWith([{ runningTasks: 1, tokens: '1000/day' }]);
+    const reservation = await admit({ isStream: true });
     const changes: StoreWrite[] = [];
     for (let event = 0; event < 100; event++) {
-      shows('t1', 'working')(ticket, changes);
-      expect(spends(1, true, 't1', 'working')(ticket, changes)).toBeUndefined();
+      shows('t1', 'working')(reservation, changes);
+      expect(spends(1, true, 't1', 'working')(reservation, changes)).toBeUndefined();
     }
-    ticket.release(changes, true);
+    const apply = vi.spyOn(store, 'apply');
+    await reservation.release(true);
+    expect(apply).not.toHaveBeenCalled();
     expect(changes).toMatchObject([{ kind: 'free' }, { kind: 'hold' }, { amount: 1 }, { kind: 'put' }]);
     await store.apply(changes);
-    await quotas.close();
+    await state.close();
     expect(await quotas.usage(undefined, [])).toMatchObject([{ estimatedTokens: 100 }]);
   });
 
@@ -275,16 +280,16 @@ describe('tokens', () => {
 
   it('stops a task that passes its budget over several sends, and takes no more messages for it', async () => {
     const { call, admit, apply } = await quotasWith([]);
-    await call({ agent: 'billing' }, async (ticket, changes) => {
-      await spends(30, true)(ticket, changes);
-      await spends(30, true, 't1')(ticket, changes);
+    await call({ agent: 'billing' }, async (reservation, changes) => {
+      await spends(30, true)(reservation, changes);
+      await spends(30, true, 't1')(reservation, changes);
     });
     const followUp = { agent: 'billing', taskId: 't1' };
-    const ticket = await admit(followUp);
-    await apply((changes) => spends(40, true, 't1')(ticket, changes));
-    expect(ticket.tokens?.overBudget).toBeUndefined();
-    await apply((changes) => spends(1, true, 't1')(ticket, changes));
-    expect(ticket.tokens?.overBudget).toMatchObject({
+    const reservation = await admit(followUp);
+    await apply((changes) => spends(40, true, 't1')(reservation, changes));
+    expect(reservation.tokens?.overBudget).toBeUndefined();
+    await apply((changes) => spends(1, true, 't1')(reservation, changes));
+    expect(reservation.tokens?.overBudget).toMatchObject({
       reason: 'task_budget_spent',
       message: expect.stringContaining('101 tokens (estimated) of its budget of 100'),
     });
@@ -293,11 +298,11 @@ describe('tokens', () => {
   });
 
   it('charges what it saw during an outage once the store is back', async () => {
-    const { call, quotas, store } = await quotasWith([]);
+    const { call, quotas, state, store } = await quotasWith([]);
     await call({}, spends(10, false, 't1'));
     vi.spyOn(store, 'swap').mockRejectedValueOnce(storeUnavailable(new Error('down')));
     await call({ ...read, taskId: 't1' }, spends(70, false, 't1'));
-    await quotas.close();
+    await state.close();
     expect(await quotas.usage(undefined, [])).toMatchObject([{ reportedTokens: 70 }]);
   });
 
@@ -316,9 +321,9 @@ describe('reports', () => {
     const { call, quotas, time, reload } = await quotasWith([]);
     await call({ skill: 'quote' }, spends(10, true));
     reload([]);
-    await call({ skill: 'quote' }, async (ticket, changes) => {
-      await spends(50, true)(ticket, changes);
-      await spends(30, false)(ticket, changes);
+    await call({ skill: 'quote' }, async (reservation, changes) => {
+      await spends(50, true)(reservation, changes);
+      await spends(30, false)(reservation, changes);
     });
     await call({ ...read, from: 'acme/batch' });
     time.now += 4 * HOUR;
@@ -358,11 +363,11 @@ describe('reports', () => {
   });
 
   it('logs the figures that it could not store before it stops', async () => {
-    const { call, quotas, store, log } = await quotasWith([]);
+    const { call, state, store, log } = await quotasWith([]);
     const logged = vi.spyOn(log, 'error');
     vi.spyOn(store, 'addUsage').mockRejectedValue(storeUnavailable(new Error('down')));
     await call({ skill: 'quote' }, spends(10, false));
-    await quotas.close();
+    await state.close();
     const row = { caller: 'acme/prod', agent: 'sales', skill: 'quote', messages: 1, reportedTokens: 10 };
     expect(logged.mock.lastCall).toMatchObject([{ month: '2027-01', rows: [row] }, expect.any(String)]);
   });
@@ -373,7 +378,7 @@ describe('reports', () => {
       { name: 'capacity', per: 'agent', streams: 3 },
     ]);
     await call();
-    expect(await quotas.remaining(caller('acme/prod'), ['sales'])).toMatchObject([
+    expect(await quotas.remaining('acme/prod', ['sales'])).toMatchObject([
       { limit: 'plan', kind: 'messages', period: 'day', used: 1, allowed: 5, remaining: 4, resetSeconds: 11_520 },
       { limit: 'capacity', subject: 'sales', remaining: 3 },
     ]);

@@ -74,6 +74,18 @@ export async function startRig({ config: given = {}, ...options }: GatewayOption
       return { reply, exchange: await arrives };
     },
 
+    /** A request whose body is held back after its first byte, until `finish` is called. */
+    upload(url: string, { body, ...how }: RequestOptions & { body: string }) {
+      let finish!: () => void;
+      const finished = new Promise<void>((resolve) => (finish = resolve));
+      async function* pieces() {
+        yield body.slice(0, 1);
+        await finished;
+        yield body.slice(1);
+      }
+      return { finish, reply: request(url, { ...how, body: pieces() }) };
+    },
+
     /** A connection on which nothing has been said, and all that the gateway says on it before it closes. */
     async socket(protocol = 'http/1.1') {
       const socket = gateway.tls

@@ -6,12 +6,13 @@ import { CardWatcher } from '../../src/cards/watcher.ts';
 import { DAY } from '../../src/core/clock.ts';
 import { SigningKeys } from '../../src/issuer/keys.ts';
 import { Quotas } from '../../src/quota/quotas.ts';
+import { QuotaState } from '../../src/quota/state.ts';
 import { KeyLayout } from '../../src/store/redis/layout.ts';
 import { Cursors } from '../../src/tasks/cursor.ts';
 import { namespaced, OwnerStore } from '../../src/tasks/owners.ts';
 import { unseal } from '../../src/tasks/sealing.ts';
 import { Webhooks } from '../../src/tasks/webhooks.ts';
-import { caller, compile } from '../quota/fixtures.ts';
+import { compile } from '../quota/fixtures.ts';
 import { folderWith } from '../support/config.ts';
 import { installed } from '../support/programs.ts';
 import { startRedis } from '../support/redis.ts';
@@ -84,7 +85,7 @@ describe.each([
 
   it.skipIf(!available)('gives the owners of tasks, contexts and files', async () => {
     const owners = new OwnerStore((await open()).store, clock, 'sales', DAY);
-    const context = namespaced(caller('acme/prod'), 'session-1');
+    const context = namespaced({ id: 'acme/prod', org: 'acme', external: false }, 'session-1');
     const [owner, instance, savedAt] = ['acme/prod', '10.0.0.5:9999', 1798761600000];
     const found = await owners.find([
       owners.key('task', 'eu/1', 't1'),
@@ -103,11 +104,11 @@ describe.each([
   });
 
   it.skipIf(!available)('gives counts, running tasks, usage and what a task has been charged', async () => {
-    const { store, log, config, limits } = await open();
-    const quotas = new Quotas(store, { clock, log });
-    onTestFinished(() => quotas.close());
-    quotas.configure(config, limits);
-    expect(await quotas.remaining(caller('acme/prod'))).toMatchObject([
+    const { store, log, limits } = await open();
+    const state = new QuotaState(store, clock, log);
+    const quotas = new Quotas(limits, state);
+    onTestFinished(() => state.close());
+    expect(await quotas.remaining('acme/prod')).toMatchObject([
       { kind: 'messages', used: 7 },
       { kind: 'requests', used: 3 },
       { kind: 'runningTasks', used: 1 },
@@ -140,9 +141,8 @@ describe.each([
 
   it.skipIf(!available)('gives a webhook and whose it is', async () => {
     const { store, log, config } = await open();
-    const webhooks = new Webhooks(store, { log, clock, count: () => {} });
+    const webhooks = new Webhooks(config, store, { log, clock, count: () => {} });
     onTestFinished(() => webhooks.close());
-    webhooks.configure(config);
     expect(await webhooks.original([`https://gw.example/hooks/${RELAY_ID}`])).toEqual([
       'https://hooks.acme.example/a2a/1',
     ]);

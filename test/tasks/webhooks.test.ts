@@ -28,22 +28,25 @@ async function relayFor(...settings: Parameters<typeof configWith>) {
   // A public answer is only ever used to register, which dials nothing.
   const resolver = vi.fn(async (_host: string) => ['93.184.216.34']);
   const store = await openStore(config, { log, clock, observe() {} });
-  const webhooks = new Webhooks(store, { log, clock, resolver, count });
-  webhooks.configure(config);
+  const options = { log, clock, resolver, count };
+  let webhooks = new Webhooks(config, store, options);
+  const reload = (...next: Parameters<typeof configWith>) =>
+    void (webhooks = new Webhooks(configWith(...next).config, store, options, webhooks));
   onTestFinished(() => webhooks.close().then(() => store.close()));
 
   const stored: StoreWrite[] = [];
   const hooks = { stillAllowed: vi.fn(() => true), restore: vi.fn(async (_: object, body: Buffer) => body) };
   const register = async (url: string, agent = 'sales', from = caller) => {
-    const given = await webhooks.register(url, { caller: from, agent, skill: 'price' }, stored);
+    const given = await webhooks.register(url, { caller: from.id, agent, skill: 'price' });
+    if (given.write) stored.push(given.write);
     await store.apply(stored);
-    return given;
+    return given.url;
   };
   const deliver = (url: string, notification: Partial<Notification> = {}) => {
     const sent = { method: 'POST', query: '', headers: {}, body: async () => Buffer.from('{}'), ...notification };
     return webhooks.deliver(url.split('/').at(-1)!, sent, hooks);
   };
-  return { webhooks, register, deliver, hooks, resolver, stored, count, write, time };
+  return { webhooks, reload, register, deliver, hooks, resolver, stored, count, write, time };
 }
 
 /** A relay with one registered webhook, at a loopback receiver. */
@@ -152,12 +155,12 @@ describe('delivering', () => {
   });
 
   test('stops when the caller is revoked or the URL leaves the list, and logs no secret', async () => {
-    const { deliver, url, receiver, hooks, webhooks, write } = await registered();
+    const { deliver, url, receiver, hooks, reload, write } = await registered();
     await expect(deliver('b'.repeat(32))).rejects.toMatchObject({ reason: 'unknown_route' });
     hooks.stillAllowed.mockReturnValueOnce(false);
     await expect(deliver(url)).rejects.toMatchObject(NOT_ALLOWED);
     expect(await deliver(url)).toMatchObject({ status: 200 });
-    webhooks.configure(configWith([]).config);
+    reload([]);
     await expect(deliver(url)).rejects.toMatchObject(NOT_ALLOWED);
     expect(receiver.requests.all).toHaveLength(1);
     expect(JSON.stringify(write.mock.calls)).not.toMatch(new RegExp(`marker|${url.slice(-32)}`));
@@ -166,15 +169,15 @@ describe('delivering', () => {
   test('a name that turns private after it was registered is not dialled, unless the operator lists it', async () => {
     const receiver = await serve();
     const list = [`http://hooks.test:${receiver.port}`];
-    const { register, deliver, resolver, webhooks } = await relayFor(list);
+    const { register, deliver, resolver, reload } = await relayFor(list);
     const url = await register(list[0]!);
     resolver.mockResolvedValue(['127.0.0.1']);
     await expect(deliver(url)).rejects.toMatchObject(NOT_ALLOWED);
     for (const privateHosts of ['hooks.test', '127.0.0.0/8']) {
-      webhooks.configure(configWith(list, { relay: { privateHosts } }).config);
+      reload(list, { relay: { privateHosts } });
       expect(await deliver(url)).toMatchObject({ status: 200 });
     }
-    webhooks.configure(configWith(list).config);
+    reload(list);
     await expect(deliver(url)).rejects.toMatchObject(NOT_ALLOWED);
     expect(receiver.requests.all).toHaveLength(2);
   });
@@ -183,10 +186,10 @@ describe('delivering', () => {
     const ca = await Authority.create();
     const { cert, key } = await ca.server();
     const receiver = await serve(undefined, { tls: { cert, key } });
-    const { register, deliver, webhooks } = await relayFor([receiver.url]);
+    const { register, deliver, reload } = await relayFor([receiver.url]);
     const url = await register(receiver.url);
     await expect(deliver(url)).rejects.toMatchObject({ options: { detail: expect.stringContaining('certificate') } });
-    webhooks.configure(configWith([receiver.url], { relay: { ca: 'ca.pem' } }, { 'ca.pem': ca.pem }).config);
+    reload([receiver.url], { relay: { ca: 'ca.pem' } }, { 'ca.pem': ca.pem });
     expect(await deliver(url)).toMatchObject({ status: 200 });
 
     const { config, problems } = configWith([], { relay: { ca: 'ca.pem' } }, { 'ca.pem': '' });

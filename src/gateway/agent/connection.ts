@@ -6,19 +6,11 @@ import { Upstream, type UpstreamOptions, type UpstreamSettings } from '../../ups
 import type { AgentUpstreams } from '../compile.ts';
 import { SkillRoutes } from './skill-routes.ts';
 
-/** Where one call goes. */
-export interface Destination {
-  readonly upstream: Upstream;
-  readonly endpoint: Endpoint;
-  /** Present for gRPC. */
-  readonly grpcPort: number | undefined;
-}
-
 type Options = UpstreamOptions & Omit<CardWatcherOptions, 'get'>;
 
-/** The live side of one agent, which outlives reloads: its connections and its card. */
+/** The connections to one agent, and the watcher of its card. They outlive reloads. */
 export class AgentConnection {
-  readonly keeper: CardWatcher;
+  readonly cardWatcher: CardWatcher;
   main: Upstream;
   #bySkill: ReadonlyMap<string, Upstream> = new Map();
   readonly #skillRoutes: SkillRoutes;
@@ -30,7 +22,7 @@ export class AgentConnection {
   ) {
     this.main = new Upstream(upstreams.main, options);
     this.#skillRoutes = new SkillRoutes(name, () => this.upstreams());
-    this.keeper = new CardWatcher(name, { ...options, get: (url, headers) => this.main.fetch(url, headers) });
+    this.cardWatcher = new CardWatcher(name, { ...options, get: (url, headers) => this.main.fetch(url, headers) });
   }
 
   /** Takes effect at once, and resolves after an attempt to refresh the card. */
@@ -42,7 +34,7 @@ export class AgentConnection {
     this.#bySkill = new Map([...bySkill].map(([skill, settings]) => [skill, keep(this.#bySkill.get(skill), settings)]));
     const after = this.upstreams();
     for (const upstream of before) if (!after.includes(upstream)) void upstream.close();
-    await Promise.all([this.keeper.configure(config), this.#skillRoutes.refresh(config)]);
+    await Promise.all([this.cardWatcher.configure(config), this.#skillRoutes.refresh(config)]);
   }
 
   upstreams(): Upstream[] {
@@ -53,12 +45,12 @@ export class AgentConnection {
     return (skill !== undefined && this.#bySkill.get(skill)) || this.main;
   }
 
-  destination(upstream: Upstream, endpoint: Endpoint): Destination {
-    const there = upstream === this.main ? endpoint : this.#skillRoutes.endpointAt(upstream, endpoint);
-    return { upstream, endpoint: there, grpcPort: there.binding === 'grpc' ? (there.port ?? 0) : undefined };
+  /** The endpoint at `upstream` that corresponds to one on the agent's card. */
+  endpointAt(upstream: Upstream, endpoint: Endpoint): Endpoint {
+    return upstream === this.main ? endpoint : this.#skillRoutes.endpointAt(upstream, endpoint);
   }
 
-  goesBy(hostname: string): boolean {
+  hasHostname(hostname: string): boolean {
     return this.upstreams().some((upstream) =>
       [...upstream.settings.origins, ...upstream.instances().map(({ id }) => id)].some(
         (address) => parseAddress(address)?.hostname === hostname,
@@ -67,7 +59,7 @@ export class AgentConnection {
   }
 
   async close(): Promise<void> {
-    this.keeper.close();
+    this.cardWatcher.close();
     this.#skillRoutes.close();
     await Promise.all(this.upstreams().map((upstream) => upstream.close()));
   }

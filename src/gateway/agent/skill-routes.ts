@@ -10,17 +10,17 @@ const RETRY_MS = 2 * SECOND;
 
 const isBelow = (path: string, folder: string): boolean => `${path}/`.startsWith(`${folder}/`);
 
-/** Where each skill's upstream takes calls: as its own card says, or else laid out like the whole agent. */
+/** Finds the endpoints of each skill's upstream: from its own card if it has one, or else from the agent's card. */
 export class SkillRoutes {
   #ownEndpoints = new Map<Upstream, readonly Endpoint[]>();
-  /** Worked out once for each refresh of the cards. */
+  /** Computed once for each refresh of the cards. */
   #routes = new Map<Upstream, WeakMap<Endpoint, Endpoint | Refusal>>();
   #timer: NodeJS.Timeout | undefined;
   #closed = false;
 
   constructor(
     private readonly agent: string,
-    /** The whole agent's first. */
+    /** The agent's main upstream comes first. */
     private readonly upstreams: () => readonly Upstream[],
   ) {}
 
@@ -41,7 +41,7 @@ export class SkillRoutes {
     this.#timer = setTimeout(() => void this.refresh(config), wait).unref();
   }
 
-  /** The counterpart at a skill's upstream of one of the whole agent's endpoints. Refuses one that serves more. */
+  /** Throws a refusal if the matching endpoint of this skill's upstream also serves other skills. */
   endpointAt(upstream: Upstream, endpoint: Endpoint): Endpoint {
     const known = this.#routes.get(upstream) ?? new WeakMap<Endpoint, Endpoint | Refusal>();
     const route = known.get(endpoint) ?? this.#route(upstream, endpoint);
@@ -55,12 +55,12 @@ export class SkillRoutes {
     clearTimeout(this.#timer);
   }
 
-  /** None if the upstream has no card, and nothing if it could not be asked. */
+  /** Returns an empty list if the upstream has no card, and `undefined` if it did not answer. */
   async #fetchEndpoints(config: Config, upstream: Upstream): Promise<readonly Endpoint[] | undefined> {
     const whole = config.agents[this.agent];
     if (!whole) return [];
     let answered = false;
-    // A card above the upstream's own path is that of something larger.
+    // A card above the upstream's own path describes another service.
     const get: HttpGet = async (path, headers) => {
       if (!isBelow(path, upstream.basePath)) return { status: 404, body: Buffer.alloc(0) };
       const reply = await upstream.fetch(path, headers);
@@ -76,13 +76,13 @@ export class SkillRoutes {
 
   #route(upstream: Upstream, endpoint: Endpoint): Endpoint | Refusal {
     const there = this.#counterpart(upstream, endpoint);
-    const places = placesOf(upstream, there);
+    const addresses = addressesOf(upstream, there);
     const source = JSON.stringify(upstream.settings.source);
-    // An operator who gives two of them the same upstream has been warned, and means it.
+    // Two skills may be given the same upstream on purpose. `check` warns of that.
     const others = this.upstreams().filter((other) => JSON.stringify(other.settings.source) !== source);
     const shared = others
-      .flatMap((other) => placesOf(other, this.#counterpart(other, endpoint)))
-      .find((place) => places.includes(place));
+      .flatMap((other) => addressesOf(other, this.#counterpart(other, endpoint)))
+      .find((address) => addresses.includes(address));
     // gRPC has no path prefix, so without a port of its own it would reach whatever serves the whole origin.
     const pathless = endpoint.binding === 'grpc' && there.port === undefined && upstream.basePath !== '';
     if (shared === undefined && !pathless) return there;
@@ -105,11 +105,11 @@ export class SkillRoutes {
 }
 
 /** Each host, port and path that a call to this endpoint may end up at. */
-function placesOf(upstream: Upstream, { binding, port, path }: Endpoint): string[] {
+function addressesOf(upstream: Upstream, { binding, port, path }: Endpoint): string[] {
   const { origins, grpcUrl } = upstream.settings;
   const apart = binding === 'grpc' && grpcUrl !== undefined;
-  const addresses = apart ? [grpcUrl] : [...origins, ...upstream.instances().map(({ id }) => id)];
-  return addresses.flatMap((address) => {
+  const urls = apart ? [grpcUrl] : [...origins, ...upstream.instances().map(({ id }) => id)];
+  return urls.flatMap((address) => {
     const url = parseAddress(address);
     return url ? `${url.hostname}:${(apart ? undefined : port) ?? url.port}${withoutTrailingSlash(path)}` : [];
   });

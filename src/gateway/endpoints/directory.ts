@@ -1,19 +1,19 @@
 import type { Skill } from '../../a2a/card.ts';
 import { publicBase } from '../../cards/urls.ts';
 import { usableSkills } from '../../policy/authorize.ts';
-import type { Context } from '../context.ts';
-import type { Inbound } from '../http/request.ts';
+import type { RequestContext } from '../context.ts';
 import type { Agent } from '../snapshot.ts';
-import { Visitor } from '../steps/authenticate.ts';
+import { type AuthenticatedCaller, authenticate } from '../steps/authenticate.ts';
 
 /** `/agents`: the agents and skills that the caller may use. */
-export async function serveDirectory(inbound: Inbound, context: Context): Promise<void> {
-  const { snapshot } = context;
-  const visitor = await Visitor.identify(inbound, snapshot.admission, context);
-  const usable = usableAgents(visitor, context);
-  if (visitor.isAnonymous && usable.length === 0) throw context.authenticator.challenge(snapshot.admission);
+export async function serveDirectory(context: RequestContext): Promise<void> {
+  const { request, snapshot } = context;
+  request.record.operation = 'ListAgents';
+  const caller = await authenticate(context, snapshot.auth);
+  const usable = usableAgents(caller, context);
+  if (caller.isAnonymous && usable.length === 0) throw snapshot.authenticator.challenge(snapshot.auth);
 
-  const query = new URLSearchParams(inbound.query);
+  const query = new URLSearchParams(request.query);
   const [ids, tags] = [query.getAll('skill'), query.getAll('tag')];
   const wanted = (skill: Skill): boolean =>
     (ids.length === 0 || ids.includes(skill.id)) && (tags.length === 0 || skill.tags.some((tag) => tags.includes(tag)));
@@ -23,25 +23,29 @@ export async function serveDirectory(inbound: Inbound, context: Context): Promis
     const url = `${publicBase({ config: snapshot.config, agent: name }, false)}/`;
     return { name, title: card.name, url, card: `${url}.well-known/agent-card.json`, skills: shown };
   });
-  return inbound.reply.sendJson({ agents });
+  return request.response.sendJson({ agents });
 }
 
 /** `/usage`: what the caller has left of each limit. */
-export async function serveUsage(inbound: Inbound, context: Context): Promise<void> {
-  const { admission } = context.snapshot;
-  const visitor = await Visitor.identify(inbound, admission, context);
-  if (visitor.isAnonymous) throw context.authenticator.challenge(admission);
-  const agents = usableAgents(visitor, context).map(({ agent }) => agent.name);
-  return inbound.reply.sendJson({
-    caller: visitor.caller.id,
-    limits: await context.quotas.remaining(visitor.caller, agents),
+export async function serveUsage(context: RequestContext): Promise<void> {
+  const { request, snapshot } = context;
+  request.record.operation = 'Usage';
+  const caller = await authenticate(context, snapshot.auth);
+  if (caller.isAnonymous) throw snapshot.authenticator.challenge(snapshot.auth);
+  const agents = usableAgents(caller, context).map(({ agent }) => agent.name);
+  return request.response.sendJson({
+    caller: caller.id,
+    limits: await snapshot.quotas.remaining(caller.id, agents),
   });
 }
 
-function usableAgents(visitor: Visitor, { snapshot }: Context): { agent: Agent; skills: readonly Skill[] }[] {
+function usableAgents(
+  caller: AuthenticatedCaller,
+  { snapshot }: RequestContext,
+): { agent: Agent; skills: readonly Skill[] }[] {
   return [...snapshot.agents.values()].flatMap((agent) => {
-    if (!agent || (visitor.isAnonymous && visitor.unmet(agent.card.requirements))) return [];
-    const skills = usableSkills(snapshot.policy, visitor, agent.name, agent.card.skills);
+    if (!agent || (caller.isAnonymous && caller.checkRequirements(agent.card.requirements))) return [];
+    const skills = usableSkills(snapshot.policy, caller, agent.name, agent.card.skills);
     return skills ? { agent, skills } : [];
   });
 }

@@ -1,8 +1,8 @@
+import { orgOf } from '../../core/caller.ts';
 import { type Reason, Refusal } from '../../core/refusal.ts';
-import type { Context } from '../context.ts';
-import type { Inbound } from '../http/request.ts';
+import type { RequestContext } from '../context.ts';
 
-/** Anyone can send one, and none has reason to be large. */
+/** Anyone can send a token request, and a real one is small. */
 const TOKEN_REQUEST_BYTES = 16 * 1024;
 
 const TOKEN_REFUSALS = new Map<number, Reason>([
@@ -12,15 +12,18 @@ const TOKEN_REFUSALS = new Map<number, Reason>([
 ]);
 
 /** `/oauth/token`: the built-in issuer's token endpoint. */
-export async function serveToken(inbound: Inbound, { issuer, authenticator }: Context): Promise<void> {
-  const { record } = inbound;
-  const body = await inbound.readBody(TOKEN_REQUEST_BYTES);
-  const { status, headers, body: json, caller, error, detail } = await issuer.token(inbound, body, authenticator);
+export async function serveToken(context: RequestContext): Promise<void> {
+  const { request } = context;
+  const { issuer, authenticator } = context.snapshot;
+  const { record } = request;
+  record.operation = 'Token';
+  const body = await context.readBody(TOKEN_REQUEST_BYTES);
+  const { status, headers, body: json, caller, error, detail } = await issuer.token(request, body, authenticator);
   record.caller = caller;
-  record.org = caller?.split('/', 1)[0];
+  record.org = caller && orgOf(caller);
   if (error) {
     record.refusal = new Refusal(TOKEN_REFUSALS.get(status) ?? 'invalid_request', error, { detail });
     record.outcome = status >= 500 ? 'failed' : 'refused';
   }
-  return inbound.reply.sendJson(json, Object.entries(headers).flat(), status);
+  return request.response.sendJson(json, Object.entries(headers).flat(), status);
 }

@@ -1,41 +1,44 @@
 import { JsonDocument } from '../../a2a/json.ts';
-import { readTaskEvent, refsIn } from '../../a2a/read-reply.ts';
+import { eventRefs, readTaskEvent } from '../../a2a/read-reply.ts';
 import { hasValidCredential } from '../../config/registry.ts';
 import { isObject } from '../../core/json.ts';
 import { couldAllow } from '../../policy/decide.ts';
 import { restoreChosenIds } from '../../tasks/ownership.ts';
 import type { WebhookOwner } from '../../tasks/webhooks.ts';
-import type { Context } from '../context.ts';
-import type { Inbound } from '../http/request.ts';
+import type { RequestContext } from '../context.ts';
 import { publishFiles } from '../owned-files.ts';
-import type { Agent } from '../snapshot.ts';
+import type { Agent, Snapshot } from '../snapshot.ts';
 
-/** `/hooks/<id>`: an agent's push notification, on its way to a caller's webhook. */
-export async function serveHook(inbound: Inbound, id: string, context: Context): Promise<void> {
-  const { method, query, headers, record, config } = inbound;
-  const body = (): Promise<Buffer> => inbound.readBody(config.limits.replyBytes);
-  const reply = await context.webhooks.deliver(
+/** `/hooks/<id>`: relays an agent's push notification to a caller's webhook. */
+export async function serveWebhook(context: RequestContext, id: string): Promise<void> {
+  const { request, snapshot, services } = context;
+  const { method, query, record } = request;
+  const { config, policy, agents } = snapshot;
+  record.operation = 'PushNotification';
+  const headers = { ...request.headers, traceparent: record.traceparent };
+  const body = (): Promise<Buffer> => context.readBody(config.limits.replyBytes);
+  const reply = await snapshot.webhooks.deliver(
     id,
     { method, query, headers, body },
     {
       stillAllowed({ caller, agent, skill, foreignTask }) {
-        const { config, policy, agents } = context.current();
-        const known = config.registry.caller(caller);
-        if (!known || !agents.has(agent)) return false;
-        Object.assign(record, { agent, caller, org: known.org });
-        const question = { agent, action: 'push', skill, tasks: foreignTask?.reach } as const;
-        return hasValidCredential(known, context.clock()) && couldAllow(policy.index, known, question);
+        context.requireLatest();
+        const entry = config.registry.caller(caller);
+        if (!entry || !agents.has(agent)) return false;
+        Object.assign(record, { agent, caller, org: entry.org });
+        const access = { agent, action: 'push', skill, tasks: foreignTask?.reach } as const;
+        return hasValidCredential(entry, services.clock()) && couldAllow(policy.index, entry, access);
       },
-      restore: (owner, sent) => readNotification(context, owner, sent),
+      restore: (owner, sent) => readNotification(snapshot, owner, sent),
     },
   );
   if (reply.status >= 300) record.outcome = 'agent_error';
-  return inbound.reply.send(reply.status, Object.entries(reply.headers).flat(), reply.body);
+  return request.response.send(reply.status, Object.entries(reply.headers).flat(), reply.body);
 }
 
-/** Counts a notification's tokens, and gives it the ids that its receiver chose, and the file URLs that it can reach. */
+/** Counts a notification's tokens, restores the ids that the caller chose, and points file URLs at the gateway. */
 async function readNotification(
-  { snapshot, quotas }: Context,
+  { agents, quotas }: Snapshot,
   { agent: name, caller, skill, foreignTask }: WebhookOwner,
   body: Buffer,
 ): Promise<Buffer> {
@@ -47,15 +50,15 @@ async function readNotification(
     return body;
   }
   const { value } = document;
-  const report = readTaskEvent(value, []) ?? (isObject(value) ? readTaskEvent(value.result, ['result']) : undefined);
-  const agent = snapshot.agents.get(name);
-  if (!agent || !report) return body;
+  const event = readTaskEvent(value, []) ?? (isObject(value) ? readTaskEvent(value.result, ['result']) : undefined);
+  const agent = agents.get(name);
+  if (!agent || !event) return body;
   const owner = foreignTask ? foreignTask.owner : caller;
-  // Whoever learns a relay URL can post to it, and must not be able to run up the tokens of others.
-  if (await owns(agent, owner, report.taskId)) await quotas.observeTask(name, report);
+  // Whoever learns a relay URL can post to it, and must not be able to charge tokens to other callers' tasks.
+  if (await owns(agent, owner, event.taskId)) await quotas.observeTask(name, event);
 
-  const { ids, files } = refsIn(report);
-  const unique = [...new Set(ids.map((site) => site.value))];
+  const { ids, files } = eventRefs(event);
+  const unique = [...new Set(ids.map((ref) => ref.value))];
   const records = await agent.owners.find(unique.map((id) => agent.owners.key('alias', '', id)));
   const aliases = unique.flatMap((id, index) => {
     const alias = records[index];

@@ -8,13 +8,13 @@ const DETAILS = 'grpc-status-details-bin';
 /** The number of `message` in google.rpc.Status. */
 const STATUS_MESSAGE = 2;
 
-/** An agent's JSON error with the ids that the caller chose, or nothing if it names none. */
+/** Puts the ids that the caller chose back into an agent's JSON error. Returns `undefined` if it names none. */
 export function restoreInError(document: Document, aliases: Aliases | undefined): Buffer | undefined {
   const edits = aliases ? editsIn(document.value, [], aliases) : [];
   return edits.length > 0 ? document.edit(edits) : undefined;
 }
 
-/** The same for an error in gRPC's trailers. Clients insist that its two copies of the message agree. */
+/** The same for an error in gRPC's trailers. It has two copies of the message, and clients require them to be equal. */
 export function restoreInTrailers(trailers: ReplyHeaders, aliases: Aliases | undefined): ReplyHeaders {
   const { 'grpc-message': message, [DETAILS]: details } = trailers;
   if (!aliases || typeof message !== 'string') return trailers;

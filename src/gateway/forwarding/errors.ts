@@ -21,8 +21,8 @@ export function timedOut(agent: string, ms: number, setting: string, mayHaveActe
   return new Refusal('agent_timeout', `${agent} said nothing for ${formatDuration(ms)} (${by})${outcome}`, { by });
 }
 
-/** The frames that a chunk completes. Throws if one is past the limit, without waiting for its end. */
-export function cut(framing: Framing, chunk: Buffer, agent: string, limit: number): Frame[] {
+/** Returns the frames that a chunk completes. Throws as soon as a frame is over the limit, even before its end. */
+export function splitFrames(framing: Framing, chunk: Buffer, agent: string, limit: number): Frame[] {
   const frames = framing.push(chunk);
   if (framing.buffered > limit || frames.some(({ bytes }) => bytes.length > limit)) {
     const by = 'limits.replyBytes';

@@ -1,79 +1,239 @@
-import type { Operation } from '../../a2a/operations.ts';
-import type { DecodedResponse } from '../../bindings/binding.ts';
-import { CLIENT_CODECS, framingFor } from '../../bindings/codecs.ts';
-import type { Frame, Framing } from '../../bindings/framing.ts';
+import type { Endpoint } from '../../a2a/card.ts';
+import type { Dialect, Operation } from '../../a2a/operations.ts';
+import { framingFor } from '../../bindings/codecs.ts';
+import { type Frame, type Framing, opaqueFraming } from '../../bindings/framing.ts';
+import type { Config } from '../../config/config.ts';
+import { Refusal } from '../../core/refusal.ts';
 import type { ReplyHeaders } from '../../upstream/transport.ts';
-import type { UpstreamCall, UpstreamRequest } from '../../upstream/upstream.ts';
-import type { Destination } from '../agent/connection.ts';
-import { badReply, cut, timedOut } from './errors.ts';
+import type { ReplyHandler, Upstream, UpstreamCall, UpstreamRequest } from '../../upstream/upstream.ts';
+import type { InFlightRequest, PendingIo } from '../in-flight.ts';
+import type { Agent } from '../snapshot.ts';
+import type { AgentSide } from '../targets/target.ts';
+import { badReply, splitFrames, timedOut } from './errors.ts';
 
-/** A whole reply that is for the gateway to read, and not to be relayed as it comes. */
-export interface Answer {
+/** Where one request goes. A declared route has no endpoint and no dialect. */
+export interface Destination {
+  readonly agent: string;
+  readonly upstream: Upstream;
+  readonly endpoint: Endpoint | undefined;
+  readonly dialect: Dialect | undefined;
+}
+
+export interface AgentRequest {
+  readonly to: Destination;
+  readonly operation: Operation;
+  readonly message: UpstreamRequest;
+  /** Replaces `timeouts.reply`. */
+  readonly timeoutMs?: number | undefined;
+}
+
+export interface ReplyHead {
   readonly status: number;
   readonly headers: ReplyHeaders;
-  /** Present for gRPC. */
-  readonly trailers: ReplyHeaders | undefined;
   readonly framing: Framing;
-  /** Absent when a gRPC call fails. */
-  readonly frame: Frame | undefined;
-  readonly payload: DecodedResponse | undefined;
+  /** The instance of the agent that answered. */
+  readonly instance: string;
 }
 
-export interface Question {
-  readonly agent: string;
-  readonly operation: Operation;
-  readonly to: Destination;
-  readonly request: UpstreamRequest;
-  readonly timeoutMs: number;
-  readonly maxBytes: number;
-  /** Called at the end if the agent may have seen the request. */
-  readonly onSent?: () => void;
+/** Receives an agent's reply. While a promise that it returned is pending, the agent is not read. */
+export interface ReplyConsumer {
+  /** Returns whether the reply is a stream. A stream has no deadline, only a limit on silence. */
+  onHead(head: ReplyHead): boolean;
+  onFrame(frame: Frame, head: ReplyHead): Promise<void> | undefined;
+  /** Only gRPC has trailers. */
+  onEnd(head: ReplyHead, trailers: ReplyHeaders | undefined): void;
+  /** Called many times a second while the forwarder waits for the agent. */
+  onIdle?(now: number): Promise<void> | undefined;
+  /** Called last, whether or not the reply was complete. */
+  onClose?(): void;
 }
 
-/** Makes one call to an agent, and reads the whole reply. */
-export function ask({ agent, operation, to, request, timeoutMs, maxBytes, onSent }: Question): Promise<Answer> {
-  let forwarding: UpstreamCall | undefined;
-  let timer: NodeJS.Timeout | undefined;
-  return new Promise<Answer>((resolve, reject) => {
-    let head: Pick<Answer, 'status' | 'headers' | 'framing'> | undefined;
-    let frame: Frame | undefined;
-    let status = 0;
-    const guarded = (step: () => void): void => {
-      try {
-        step();
-      } catch (error) {
-        forwarding?.abort();
-        reject(badReply(agent, status, error));
-      }
-    };
-    const finish = (trailers: ReplyHeaders | undefined): void => {
-      if (!head) return;
-      frame ??= head.framing.end()[0];
-      const payload =
-        frame?.payload &&
-        CLIENT_CODECS[to.endpoint.binding].decodeResponse(frame.payload, status, operation, to.endpoint);
-      const last = to.grpcPort === undefined ? undefined : (trailers ?? head.headers);
-      resolve({ ...head, trailers: last, frame, payload: payload || undefined });
-    };
-    forwarding = to.upstream.send(request, {
-      onHeaders: (code, headers) =>
-        guarded(() => {
-          status = code;
-          head = { status, headers, framing: framingFor(to.endpoint.binding, code, String(headers['content-type'])) };
-        }),
-      onData: (chunk) =>
-        guarded(() => {
-          if (head) frame = cut(head.framing, chunk, agent, maxBytes)[0] ?? frame;
-        }),
-      onEnd: (trailers) => guarded(() => finish(trailers)),
-      onError: reject,
+export function addressTo({ name, connection }: Agent, upstream: Upstream, side: AgentSide | undefined): Destination {
+  const endpoint = side && connection.endpointAt(upstream, side.endpoint);
+  return { agent: name, upstream, endpoint, dialect: side?.dialect };
+}
+
+/**
+ * Sends a request to an agent, and passes the reply to `consumer` frame by frame. Every call to an agent goes through
+ * here, so all have the same timeouts and size limits. The reply counts as `owner`'s memory, and stops if it is aborted.
+ */
+export function forward(
+  owner: InFlightRequest,
+  config: Config,
+  { message, to, operation, timeoutMs }: AgentRequest,
+  consumer: ReplyConsumer,
+): Promise<void> {
+  const grpcPort = to.endpoint?.binding === 'grpc' ? (to.endpoint.port ?? 0) : undefined;
+  const isSlow = to.dialect !== undefined && (operation.action === 'send' || operation.streams);
+  return new Forwarder(owner, config, to, isSlow ? 'send' : 'reply', timeoutMs, consumer).run({ ...message, grpcPort });
+}
+
+/** It keeps no reference to the request's body, which would otherwise stay in memory for as long as a stream. */
+class Forwarder implements ReplyHandler, PendingIo {
+  #call: UpstreamCall | undefined;
+  #head: ReplyHead | undefined;
+  #status = 0;
+  #trailers: ReplyHeaders | undefined;
+  readonly #queue: Frame[] = [];
+  #queueAt = 0;
+  #agentDone = false;
+  #isPaused = false;
+  #isStream = false;
+  #lastActivity = performance.now();
+  #settle: ((error?: unknown) => void) | undefined;
+
+  constructor(
+    private readonly owner: InFlightRequest,
+    private readonly config: Config,
+    private readonly to: Destination,
+    private readonly timeout: 'send' | 'reply',
+    private readonly timeoutMs: number | undefined,
+    private readonly consumer: ReplyConsumer,
+  ) {}
+
+  run(request: UpstreamRequest): Promise<void> {
+    const done = new Promise<void>((resolve, reject) => {
+      this.#settle = (error) => (error === undefined ? resolve() : reject(error));
     });
-    timer = setTimeout(() => {
-      forwarding?.abort(true);
-      reject(timedOut(agent, timeoutMs, 'reply', false));
-    }, timeoutMs);
-  }).finally(() => {
-    clearTimeout(timer);
-    if (forwarding?.sent) onSent?.();
-  });
+    try {
+      this.owner.waitFor(this);
+      this.#call = this.to.upstream.send(request, this);
+    } catch (error) {
+      this.#finish(error);
+    }
+    return done;
+  }
+
+  onHeaders(status: number, headers: ReplyHeaders): void {
+    this.#status = status;
+    this.#guarded(() => {
+      const framing = selectFraming(this.to, status, String(headers['content-type'] ?? ''));
+      this.#head = { status, headers, framing, instance: this.#call?.instance ?? '' };
+      // A gRPC error may come as headers alone, with no trailers.
+      if (headers['grpc-status'] !== undefined) this.#trailers = headers;
+      this.owner.buffer(0, 'reply', this.config.limits);
+      this.#isStream = this.consumer.onHead(this.#head);
+      if (this.#isStream) this.#lastActivity = performance.now();
+    });
+  }
+
+  onData(chunk: Buffer): void {
+    const framing = this.#head?.framing;
+    if (!framing) return;
+    this.#guarded(() => {
+      if (this.#isStream) this.#lastActivity = performance.now();
+      const before = framing.buffered;
+      for (const frame of splitFrames(framing, chunk, this.to.agent, this.config.limits.replyBytes))
+        this.#queue.push(frame);
+      if (!this.#isStream) this.owner.buffer(before + chunk.length, 'reply', this.config.limits);
+      this.#drain();
+    });
+  }
+
+  onEnd(trailers: ReplyHeaders | undefined): void {
+    this.#guarded(() => {
+      const framing = this.#head?.framing;
+      this.#trailers ??= trailers;
+      if (this.#status >= 500 && framing?.kind === 'whole' && framing.buffered === 0) throw new Error('it is empty');
+      for (const frame of framing?.end() ?? []) this.#queue.push(frame);
+      this.#agentDone = true;
+      this.#drain();
+    });
+  }
+
+  onError(refusal: Refusal): void {
+    this.abort(refusal);
+  }
+
+  tick(now: number): void {
+    // While the caller or the store is slow, the agent is not being read, so its silence means nothing.
+    if (this.#isPaused) return;
+    const setting = this.#isStream ? 'streamSilence' : this.timeout;
+    const limit = this.timeoutMs ?? this.config.timeouts[setting];
+    if (now - this.#lastActivity < limit) return this.#pauseFor(this.consumer.onIdle?.(now));
+    this.#call?.abort(true);
+    this.abort(timedOut(this.to.agent, limit, setting, this.timeout === 'send'));
+  }
+
+  abort(reason: unknown): void {
+    this.#call?.abort();
+    this.#finish(reason);
+  }
+
+  /** Passes on the queued frames in order. It is synchronous until the consumer returns a promise. */
+  #drain(): void {
+    const head = this.#head;
+    while (head && this.#settle && !this.#isPaused) {
+      const frame = this.#queue[this.#queueAt++];
+      if (frame) {
+        this.#pauseFor(this.consumer.onFrame(frame, head));
+        continue;
+      }
+      this.#queue.length = this.#queueAt = 0;
+      if (this.#agentDone) this.#complete(head);
+      else if (this.#isStream) this.owner.buffer(head.framing.buffered, 'reply', this.config.limits);
+      return;
+    }
+  }
+
+  #pauseFor(pending: Promise<void> | undefined): void {
+    if (!pending) return;
+    this.#isPaused = true;
+    if (!this.#agentDone) this.#call?.pause();
+    const resume = (): void => {
+      this.#isPaused = false;
+      this.#lastActivity = performance.now();
+      this.#drain();
+      if (!this.#isPaused && !this.#agentDone) this.#call?.resume();
+    };
+    pending.then(
+      () => this.#guarded(resume),
+      (error: unknown) => this.#fail(error),
+    );
+  }
+
+  #complete(head: ReplyHead): void {
+    const isGrpc = head.framing.kind === 'grpc';
+    if (isGrpc && this.#trailers?.['grpc-status'] === undefined) throw new Error('it ended without a gRPC status');
+    this.consumer.onEnd(head, isGrpc ? this.#trailers : undefined);
+    this.#finish(undefined);
+  }
+
+  #guarded(step: () => void): void {
+    try {
+      step();
+    } catch (error) {
+      this.#fail(error);
+    }
+  }
+
+  #fail(error: unknown): void {
+    this.abort(badReply(this.to.agent, this.#status, error));
+  }
+
+  #finish(error: unknown): void {
+    const settle = this.#settle;
+    if (!settle) return;
+    this.#settle = undefined;
+    this.owner.doneWaiting();
+    if (this.#call?.sent) {
+      this.owner.reachedAgent = true;
+      this.owner.record.instance = this.#call.instance;
+    }
+    this.consumer.onClose?.();
+    settle(error);
+  }
+}
+
+/** Throws for a reply that must not reach the caller: redirects and error pages may show internal addresses. */
+function selectFraming({ agent, dialect }: Destination, status: number, contentType: string): Framing {
+  const isRedirect = status >= 300 && status < 400;
+  if (dialect && isRedirect) throw new Error('it redirects, which the gateway never follows');
+  if (dialect) return framingFor(dialect.binding, status, contentType);
+
+  const isErrorPage =
+    status >= 400 && (contentType.startsWith('text/html') || (status >= 500 && !contentType.includes('json')));
+  if (isErrorPage && status === 404) throw new Refusal('unknown_route', `${agent} has no such file`);
+  if (isErrorPage || (isRedirect && status !== 304)) throw new Error('it is an error page or a redirect');
+  return opaqueFraming;
 }

@@ -1,173 +1,172 @@
-import { type Call, isTerminal } from '../../a2a/call.ts';
+import { type Call, isTerminal, type TaskState } from '../../a2a/call.ts';
 import type { Edit } from '../../a2a/document.ts';
 import type { Dialect, Operation } from '../../a2a/operations.ts';
-import { pushConfigRefs, readTaskEvent, refsIn, type TaskEvent } from '../../a2a/read-reply.ts';
+import { eventRefs, pushConfigRefs, readTaskEvent, type TaskEvent } from '../../a2a/read-reply.ts';
 import type { DecodedResponse } from '../../bindings/binding.ts';
-import { CLIENT_CODECS, framingFor } from '../../bindings/codecs.ts';
-import type { Framing } from '../../bindings/framing.ts';
+import { CLIENT_CODECS } from '../../bindings/codecs.ts';
+import { decodeCard } from '../../cards/proto.ts';
 import { asRefusal, type Refusal } from '../../core/refusal.ts';
+import type { Reservation } from '../../quota/reservation.ts';
 import type { StoreWrite } from '../../store/store.ts';
+import { OwnerRecorder } from '../../tasks/owner-recorder.ts';
 import type { OwnerRecord } from '../../tasks/owners.ts';
 import { restoreChosenIds } from '../../tasks/ownership.ts';
 import type { ReplyHeaders } from '../../upstream/transport.ts';
-import type { Admitted, Passage } from '../call/passage.ts';
-import { extendedCard } from '../endpoints/card.ts';
+import { publishExtendedCard } from '../endpoints/card.ts';
 import { publishFiles } from '../owned-files.ts';
+import type { AuthorizedCall } from '../steps/authorize.ts';
+import type { AgentSide } from '../targets/target.ts';
 import { restoreInError, restoreInTrailers } from './agent-errors.ts';
-import type { Inspector } from './relay.ts';
-import { Errands } from './task-client.ts';
+import type { ReplyHead } from './forwarder.ts';
+import { AgentTaskClient } from './task-client.ts';
 
-type Changed = Buffer | undefined | Promise<Buffer | undefined>;
+/** The new payload of a frame, or `undefined` if it passes unchanged. */
+type Edited = Buffer | undefined;
 
-/** Reads each frame of an A2A reply: stores the owners of what it reveals, counts it, and makes the few edits. */
-export class CallInspector implements Inspector {
-  readonly agent: string;
-  readonly streams: boolean;
-  readonly wait: 'send' | 'reply';
+/** Reads each frame of an A2A reply: stores the owners of new ids, counts tokens, and edits ids and URLs. */
+export class ReplyInspector {
+  /** Set once the task has gone over its token budget. */
+  overBudget: Refusal | undefined;
   readonly #operation: Operation;
-  readonly #dialect: Dialect;
-  readonly #isSend: boolean;
+  readonly #callerDialect: Dialect;
+  /** Present for a send. */
+  readonly #recorder: OwnerRecorder | undefined;
   #taskId: string | undefined;
-  #overBudget: Refusal | undefined;
+  #state: TaskState | undefined;
 
-  /** Keeps nothing of the call's content, which a long stream would otherwise hold in memory. */
+  /** It keeps none of the call's content, which would otherwise stay in memory for as long as a stream. */
   constructor(
-    private readonly passage: Passage,
-    private readonly admitted: Admitted,
-    { operation, dialect, content, context }: Call,
+    private readonly call: AuthorizedCall,
+    private readonly agentSide: AgentSide,
+    { operation, dialect, content, tenant }: Call,
+    private readonly reservation: Reservation,
   ) {
-    this.agent = passage.agent.name;
-    this.streams = operation.streams;
-    this.wait = operation.action === 'send' || operation.streams ? 'send' : 'reply';
     this.#operation = operation;
-    this.#isSend = content !== undefined;
-    this.#dialect = dialect;
-    this.#taskId = admitted.holding.task?.id;
-    const { tokens } = admitted.ticket;
-    if (!content || !tokens) return;
-    let length = 0;
-    for (const part of content.parts) {
-      if (part.kind === 'text') length += part.text.length;
-      else if (part.kind === 'data') length += JSON.stringify(part.data ?? '').length;
-    }
-    tokens.sent = { length, waits: content.waits && !operation.streams, namesContext: context !== undefined };
+    this.#callerDialect = dialect;
+    this.#recorder = content && new OwnerRecorder(call.agent.owners, tenant, call.ownership);
+    this.#taskId = call.ownership.task?.id;
   }
 
-  framing(status: number, contentType: string): Framing {
-    if (status >= 300 && status < 400) throw new Error('it redirects, which the gateway never follows');
-    return framingFor(this.#dialect.binding, status, contentType);
-  }
-
-  inspect(bytes: Buffer | string, status: number, instance: string): Changed {
-    const payload = CLIENT_CODECS[this.#dialect.binding].decodeResponse(bytes, status, this.#operation, this.#dialect);
-    if (payload.failed) {
-      this.passage.inbound.record.outcome = 'agent_error';
-      return restoreInError(payload.document, this.admitted.holding.aliases);
+  /** If it returns a promise, the frame must not be passed on before that resolves. */
+  inspect(bytes: Buffer | string, { status, instance }: ReplyHead): Edited | Promise<Edited> {
+    const { dialect } = this.agentSide;
+    const reply = CLIENT_CODECS[dialect.binding].decodeResponse(bytes, status, this.#operation, dialect);
+    if (reply.failed) {
+      this.call.context.request.record.outcome = 'agent_error';
+      return restoreInError(reply.document, this.call.ownership.aliases);
     }
     switch (this.#operation.reply) {
       case 'event':
       case 'task': {
-        const report = readTaskEvent(payload.result, payload.path);
-        return report && this.#pass(report, payload, instance);
+        const event = readTaskEvent(reply.result, reply.path);
+        return event && this.#onEvent(event, reply, instance);
       }
       case 'pushConfig':
       case 'pushConfigs':
-        return this.#restoreWebhooks(payload);
+        return this.#restoreWebhooks(reply);
       case 'card':
-        return extendedCard(this.passage, this.#dialect, payload, bytes);
+        return this.#publishCard(reply, bytes);
       default:
         return undefined;
     }
   }
 
   trailers(trailers: ReplyHeaders): ReplyHeaders {
-    return restoreInTrailers(trailers, this.admitted.holding.aliases);
+    return restoreInTrailers(trailers, this.call.ownership.aliases);
   }
 
-  objection(fully: boolean): Refusal | undefined {
-    if (this.#overBudget || !fully) return this.#overBudget;
-    const { visitor, context } = this.passage;
-    const { holding, skill } = this.admitted;
-    const { action } = this.#operation;
-    const reach = holding.task?.reach ?? (action === 'send' ? 'own' : undefined);
-    return visitor.objection(this.agent, { action, skill, reach }, context);
-  }
-
-  #pass(report: TaskEvent, payload: DecodedResponse, instance: string): Changed {
-    const { inbound, agent, visitor, context } = this.passage;
-    const { holding, skill, ticket } = this.admitted;
-    const { taskId = this.#taskId, state } = report;
-    const existing = taskId === holding.task?.id ? holding.task : undefined;
-    const owned = existing ? existing.owned : { owner: visitor.caller.id, skill, instance };
-    const changes: StoreWrite[] = [];
+  #onEvent(event: TaskEvent, reply: DecodedResponse, instance: string): Edited | Promise<Edited> {
+    const { context, caller, ownership, skill } = this.call;
+    const { taskId = this.#taskId, state } = event;
+    const created = { owner: caller.id, skill, instance };
+    const existing = taskId === ownership.task?.id ? ownership.task : undefined;
+    const owner = existing ? existing.record : created;
     this.#taskId = taskId;
-    inbound.record.taskId ??= taskId;
-    inbound.record.taskState = state ?? inbound.record.taskState;
+    this.#state = state ?? this.#state;
+    context.request.record.taskId ??= taskId;
+    context.request.record.taskState = this.#state;
 
-    if (this.#isSend) holding.record(report, skill, instance, changes);
-    // A direct message may name a task, but starts none that could be waited for.
-    if (taskId !== undefined && owned && report.kind !== 'message') {
-      ticket.observeTask(changes, { id: taskId, state, owner: owned.owner, skill: owned.skill });
+    const writes = this.#recorder?.writesFor(event, created) ?? [];
+    // A direct message may name a task, but it does not start one.
+    if (taskId !== undefined && owner && event.kind !== 'message') {
+      writes.push(...this.reservation.observeTask({ id: taskId, state, owner: owner.owner, skill: owner.skill }));
     }
-    const settling = ticket.tokens?.observe(changes, report);
-    const ready = (): Changed => {
-      this.#noteTokens(report, owned);
-      return holding.aliases !== undefined || !agent.files.none ? this.#edit(report, payload, owned) : undefined;
-    };
-    if (changes.length === 0) return settling ? settling.then(ready) : ready();
-    return context.store.apply(changes).then(
-      () => (settling ? settling.then(ready) : ready()),
-      (error: unknown) => {
-        const facts = { request: inbound.record.id, agent: agent.name, task: taskId, caller: visitor.caller.id };
-        context.log.error(facts, 'the owner of a task could not be stored, so its id was withheld');
-        if (!existing && !isTerminal(state) && report.kind !== 'message') this.#cancel(owned);
-        throw error;
-      },
+    const tokens = this.reservation.tokens?.observe(event);
+    if (tokens) writes.push(...tokens.writes);
+    if (writes.length === 0 && !tokens?.settled) return this.#afterStoring(event, reply, owner);
+
+    const isNewAndRunning = !existing && !isTerminal(state) && event.kind !== 'message';
+    return this.#store(writes, tokens?.settled, isNewAndRunning ? created : undefined).then(() =>
+      this.#afterStoring(event, reply, owner),
     );
   }
 
-  #noteTokens(report: TaskEvent, owned: OwnerRecord | undefined): void {
-    const { tokens } = this.admitted.ticket;
-    if (!tokens) return;
-    const { record } = this.passage.inbound;
-    record.tokens = tokens.charged;
-    record.tokensEstimated = tokens.estimated;
-    if (this.#overBudget || isTerminal(record.taskState) || report.kind === 'message') return;
-    this.#overBudget = tokens.overBudget;
-    if (this.#overBudget) this.#cancel(owned);
+  /** If the owner of a new task cannot be stored, nobody could ever read that task, so it is cancelled. */
+  async #store(
+    writes: StoreWrite[],
+    settled: Promise<void> | undefined,
+    newTask: OwnerRecord | undefined,
+  ): Promise<void> {
+    const { context, agent, caller } = this.call;
+    try {
+      if (writes.length > 0) await context.services.store.apply(writes);
+    } catch (error) {
+      const facts = { request: context.request.record.id, agent: agent.name, task: this.#taskId, caller: caller.id };
+      context.services.log.error(facts, 'the owner of a task could not be stored, so its id was withheld');
+      if (newTask) this.#cancel(newTask);
+      throw error;
+    }
+    await settled;
   }
 
-  #cancel(owned: OwnerRecord | undefined): void {
-    const { agent, visitor, context } = this.passage;
+  #afterStoring(event: TaskEvent, reply: DecodedResponse, owner: OwnerRecord | undefined): Edited | Promise<Edited> {
+    const { context, agent, caller, ownership } = this.call;
+    const { tokens } = this.reservation;
+    if (tokens) {
+      context.request.record.tokens = tokens.charged;
+      context.request.record.tokensEstimated = tokens.estimated;
+      if (!this.overBudget && !isTerminal(this.#state) && event.kind !== 'message') {
+        this.overBudget = tokens.overBudget;
+        if (this.overBudget) this.#cancel(owner ?? { owner: caller.id });
+      }
+    }
+    if (!ownership.aliases && agent.files.isEmpty) return undefined;
+    const { ids, files } = eventRefs(event);
+    const edits = restoreChosenIds(ids, ownership.aliases);
+    if (files.length === 0) return applyEdits(reply, edits);
+    return publishFiles(agent, files, owner).then((more) => applyEdits(reply, [...edits, ...more]));
+  }
+
+  #cancel(record: OwnerRecord): void {
+    const { context, agent } = this.call;
     const id = this.#taskId;
     if (id === undefined) return;
-    new Errands(agent, context)
-      .cancel({ id, owned: owned ?? { owner: visitor.caller.id }, endpoint: this.admitted.endpoint })
+    new AgentTaskClient(context, agent)
+      .cancel({ id, record, endpoint: this.agentSide.endpoint })
       .catch((error: unknown) => {
-        context.log.warn(
-          { agent: agent.name, task: id, cause: asRefusal(error).message },
-          'a task could not be cancelled',
-        );
+        const facts = { agent: agent.name, task: id, cause: asRefusal(error).message };
+        context.services.log.warn(facts, 'a task could not be cancelled');
       });
   }
 
-  #edit(report: TaskEvent, payload: DecodedResponse, owned: OwnerRecord | undefined): Changed {
-    const { ids, files } = refsIn(report);
-    const edits = restoreChosenIds(ids, this.admitted.holding.aliases);
-    if (files.length === 0) return edited(payload, edits);
-    return publishFiles(this.passage.agent, files, owned).then((more) => edited(payload, [...edits, ...more]));
-  }
-
-  async #restoreWebhooks(payload: DecodedResponse): Promise<Buffer | undefined> {
-    const { urls, ids } = pushConfigRefs(payload.result, payload.path);
-    const given = await this.passage.context.webhooks.original(urls.map(({ value }) => value));
+  async #restoreWebhooks(reply: DecodedResponse): Promise<Edited> {
+    const { urls, ids } = pushConfigRefs(reply.result, reply.path);
+    const given = await this.call.context.snapshot.webhooks.original(urls.map(({ value }) => value));
     const edits = urls.flatMap(({ value, path }, index) =>
       given[index] === value ? [] : { path, value: given[index] ?? '' },
     );
-    return edited(payload, [...edits, ...restoreChosenIds(ids, this.admitted.holding.aliases)]);
+    return applyEdits(reply, [...edits, ...restoreChosenIds(ids, this.call.ownership.aliases)]);
+  }
+
+  async #publishCard(reply: DecodedResponse, bytes: Buffer | string): Promise<Edited> {
+    const { binding, version } = this.agentSide.dialect;
+    const card = binding === 'grpc' ? decodeCard(bytes as Buffer, version === '1.0' ? version : '0.3') : reply.result;
+    return applyEdits(reply, [
+      { path: reply.path, value: await publishExtendedCard(this.call, card, this.#callerDialect) },
+    ]);
   }
 }
 
-function edited({ document }: DecodedResponse, edits: readonly Edit[]): Buffer | undefined {
+function applyEdits({ document }: DecodedResponse, edits: readonly Edit[]): Edited {
   return edits.length > 0 ? document.edit(edits) : undefined;
 }

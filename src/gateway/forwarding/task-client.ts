@@ -2,93 +2,96 @@ import { isTerminal } from '../../a2a/call.ts';
 import type { Endpoint } from '../../a2a/card.ts';
 import { wireMethod } from '../../a2a/operations.ts';
 import { readTaskEvent, type TaskEvent } from '../../a2a/read-reply.ts';
-import type { Principal } from '../../authn/principal.ts';
+import { ANONYMOUS_PRINCIPAL } from '../../authn/principal.ts';
 import { CLIENT_CODECS } from '../../bindings/codecs.ts';
 import { orgOf } from '../../core/caller.ts';
 import { SECOND } from '../../core/clock.ts';
 import { isObject } from '../../core/json.ts';
 import { GRPC_CODES, REASONS } from '../../core/refusal.ts';
 import type { OwnerRecord } from '../../tasks/owners.ts';
-import type { Context } from '../context.ts';
+import type { RequestContext } from '../context.ts';
+import { InFlightRequest } from '../in-flight.ts';
 import type { Agent } from '../snapshot.ts';
-import { addIdentity } from '../steps/rewrite.ts';
-import { type Answer, ask } from './forwarder.ts';
+import { identityHeaders } from '../steps/rewrite.ts';
+import { type AgentReply, fetchReply } from './fetch-reply.ts';
+import { addressTo } from './forwarder.ts';
 
-/** A caller is waiting to hear whether it may start another task. */
-const HAS_ENDED_MS = 2 * SECOND;
+/** Short, because a caller is waiting to learn whether it may start another task. */
+const HAS_ENDED_TIMEOUT_MS = 2 * SECOND;
 
 interface Task {
   readonly id: string;
-  readonly owned: OwnerRecord;
+  readonly record: OwnerRecord;
   readonly endpoint: Endpoint;
 }
 
-/** Calls of the gateway's own about a task, made in its owner's name. */
-export class Errands {
+/** The calls that the gateway itself makes about a task, on behalf of the task's owner. Each has an audit line. */
+export class AgentTaskClient {
   constructor(
+    private readonly context: RequestContext,
     private readonly agent: Agent,
-    private readonly context: Context,
   ) {}
 
   /** Returns whether the agent says that the task has ended. */
-  async cancel(task: Task, timeoutMs = this.context.snapshot.config.timeouts.reply): Promise<boolean> {
-    const report = reportIn(await this.#call('CancelTask', task, timeoutMs));
-    if (report) await this.context.quotas.observeTask(this.agent.name, report);
-    return isTerminal(report?.state);
+  async cancel(task: Task, timeoutMs?: number): Promise<boolean> {
+    const event = eventIn(await this.#call('CancelTask', task, timeoutMs));
+    if (event) await this.context.snapshot.quotas.observeTask(this.agent.name, event);
+    return isTerminal(event?.state);
   }
 
-  /** A task that the agent no longer knows has ended too. */
+  /** A task that the agent no longer knows has ended too. One that is over its budget is cancelled. */
   async hasEnded(id: string): Promise<boolean> {
-    const { owners, endpoints } = this.agent;
+    const { owners, endpoints, name } = this.agent;
     const records = await owners.find(endpoints.map(({ tenant = '' }) => owners.key('task', tenant, id)));
     const index = records.findIndex(Boolean);
-    const [owned, endpoint] = [records[index], endpoints[index]];
-    if (!owned || !endpoint) return true;
+    const [record, endpoint] = [records[index], endpoints[index]];
+    if (!record || !endpoint) return true;
 
-    const task = { id, owned, endpoint };
-    const answer = await this.#call('GetTask', task, HAS_ENDED_MS);
-    const report = reportIn(answer);
-    if (report) {
-      const overBudget = await this.context.quotas.observeTask(this.agent.name, report);
-      return isTerminal(report.state) || (overBudget !== undefined && this.cancel(task, HAS_ENDED_MS));
+    const task = { id, record, endpoint };
+    const reply = await this.#call('GetTask', task, HAS_ENDED_TIMEOUT_MS);
+    const event = eventIn(reply);
+    if (!event) return isTaskNotFound(reply, endpoint);
+    const overBudget = await this.context.snapshot.quotas.observeTask(name, event);
+    return isTerminal(event.state) || (overBudget !== undefined && this.cancel(task, HAS_ENDED_TIMEOUT_MS));
+  }
+
+  async #call(name: 'GetTask' | 'CancelTask', task: Task, timeoutMs: number | undefined): Promise<AgentReply> {
+    const { context, agent } = this;
+    const { inFlight, clock, audit } = context.services;
+    const { id: taskId, endpoint } = task;
+    const { owner, skill, instance } = task.record;
+    const caller = { id: owner, org: orgOf(owner), external: false };
+    const request = new InFlightRequest(inFlight, clock());
+    const { record } = request;
+    const { binding, version } = endpoint;
+    Object.assign(record, { initiator: 'gateway', agent: agent.name, caller: owner, org: caller.org });
+    Object.assign(record, { operation: name, binding, version, skill, taskId });
+    try {
+      const to = addressTo(agent, agent.connection.upstreamFor(skill), { endpoint, dialect: endpoint });
+      const encoded = CLIENT_CODECS[binding].encodeTaskRequest(name, to.endpoint ?? endpoint, taskId);
+      const identity = await identityHeaders(context, agent, { ...ANONYMOUS_PRINCIPAL, caller }, skill);
+      const message = { ...encoded, headers: [...encoded.headers, 'x-request-id', record.id, ...identity], instance };
+      const { operation } = wireMethod(name, endpoint);
+      const reply = await fetchReply(request, context.snapshot.config, { to, operation, message, timeoutMs }, endpoint);
+      Object.assign(record, { status: reply.status, taskState: eventIn(reply)?.state });
+      if (reply.failed) record.outcome = 'agent_error';
+      return reply;
+    } catch (error) {
+      throw request.fail(error);
+    } finally {
+      request.close();
+      audit.write(request.finish());
     }
-    const { status, trailers, payload } = answer;
-    const error = isObject(payload?.document.value) ? payload.document.value.error : undefined;
-    return (
-      trailers?.['grpc-status'] === String(GRPC_CODES.NOT_FOUND) ||
-      (endpoint.binding === 'rest' ? status === 404 : isObject(error) && error.code === REASONS.task_not_found.jsonRpc)
-    );
-  }
-
-  async #call(name: 'GetTask' | 'CancelTask', { id, owned, endpoint }: Task, timeoutMs: number): Promise<Answer> {
-    const { link, name: agent } = this.agent;
-    const to = link.destination(link.upstreamFor(owned.skill), endpoint);
-    const composed = CLIENT_CODECS[endpoint.binding].encodeTaskRequest(name, to.endpoint, id);
-    const headers = await addIdentity(
-      [...composed.headers],
-      absent(owned.owner),
-      this.agent,
-      owned.skill,
-      this.context,
-    );
-    const request = { ...composed, headers, grpcPort: to.grpcPort, instance: owned.instance };
-    const { operation } = wireMethod(name, endpoint);
-    const maxBytes = this.context.snapshot.config.limits.replyBytes;
-    return ask({ agent, operation, to, request, timeoutMs, maxBytes });
   }
 }
 
-function reportIn({ payload }: Answer): TaskEvent | undefined {
-  return payload && !payload.failed ? readTaskEvent(payload.result, payload.path) : undefined;
+function eventIn({ decoded }: AgentReply): TaskEvent | undefined {
+  return decoded && !decoded.failed ? readTaskEvent(decoded.result, decoded.path) : undefined;
 }
 
-/** The owner of a task, who is not here to show a credential. */
-function absent(id: string): Principal {
-  return {
-    caller: { id, org: orgOf(id), external: false },
-    scopes: new Set(),
-    claims: {},
-    credential: 'none',
-    unmet: () => undefined,
-  };
+function isTaskNotFound({ status, trailers, decoded }: AgentReply, { binding }: Endpoint): boolean {
+  if (binding === 'grpc') return trailers?.['grpc-status'] === String(GRPC_CODES.NOT_FOUND);
+  if (binding === 'rest') return status === 404;
+  const error = isObject(decoded?.document.value) ? decoded.document.value.error : undefined;
+  return isObject(error) && error.code === REASONS.task_not_found.jsonRpc;
 }

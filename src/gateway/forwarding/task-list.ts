@@ -1,6 +1,6 @@
 import type { Call } from '../../a2a/call.ts';
 import type { Edit, RawValue } from '../../a2a/document.ts';
-import { readTaskPage, refsIn, type TaskEvent } from '../../a2a/read-reply.ts';
+import { eventRefs, readTaskPage, type TaskEvent } from '../../a2a/read-reply.ts';
 import type { DecodedResponse } from '../../bindings/binding.ts';
 import { CLIENT_CODECS } from '../../bindings/codecs.ts';
 import { isObject } from '../../core/json.ts';
@@ -10,22 +10,26 @@ import { type OwnerRecord, scopeNeeded } from '../../tasks/owners.ts';
 import { restoreChosenIds } from '../../tasks/ownership.ts';
 import type { ReplyHeaders } from '../../upstream/transport.ts';
 import type { Upstream } from '../../upstream/upstream.ts';
-import type { Admitted, CheckedRequest, Passage } from '../call/passage.ts';
 import { replyHeaders, replyTrailers } from '../http/headers.ts';
 import { publishFiles } from '../owned-files.ts';
+import { type AuthorizedCall, reauthorize } from '../steps/authorize.ts';
+import type { OutgoingCall } from '../steps/rewrite.ts';
+import type { AgentSide } from '../targets/target.ts';
 import { restoreInError, restoreInTrailers } from './agent-errors.ts';
 import { badReply } from './errors.ts';
-import { type Answer, ask } from './forwarder.ts';
+import { type AgentReply, fetchReply } from './fetch-reply.ts';
+import { addressTo } from './forwarder.ts';
 
 interface Source {
   readonly upstream: Upstream;
   readonly instance: string | undefined;
 }
 
-interface Listed {
-  readonly report: TaskEvent;
+interface ListedTask {
+  readonly event: TaskEvent;
+  /** Its position on the agent's page. */
   readonly index: number;
-  readonly owned: OwnerRecord | undefined;
+  readonly record: OwnerRecord | undefined;
 }
 
 /** Tells a caller that `totalSize` leaves out tasks that could not be counted. */
@@ -33,160 +37,166 @@ const LOWER_BOUND = { 'x-a2a-total-size': 'at-least' };
 
 /** Thrown to end a listing with the agent's own error. */
 class AgentError {
-  constructor(readonly answer: Answer) {}
+  constructor(readonly reply: AgentReply) {}
 }
 
-/** Answers ListTasks with the caller's tasks alone, gathered from the agent's pages. */
+/** Answers ListTasks with only the tasks that the caller may see, collected from the agent's pages. */
 export class TaskList {
-  sent = false;
-  /** Each place that may hold tasks, by a name that sorts the same on every replica. */
+  /** Each instance that may have tasks, by a name that sorts the same on every replica. */
   readonly #sources = new Map<string, Source>();
-  #last: Answer | undefined;
-  #instanceDown = false;
+  /** The latest page. The answer is built from it, so that it has the caller's JSON-RPC id. */
+  #lastPage: AgentReply | undefined;
+  #isInstanceDown = false;
 
   constructor(
-    private readonly passage: Passage,
-    private readonly admitted: Admitted,
+    private readonly call: AuthorizedCall,
+    private readonly agentSide: AgentSide,
+    private readonly outgoing: OutgoingCall,
     private readonly page: NonNullable<Call['page']>,
   ) {
-    for (const [index, upstream] of passage.agent.link.upstreams().entries()) {
+    for (const [index, upstream] of call.agent.connection.upstreams().entries()) {
       const all = upstream.instances();
       const healthy = all.flatMap(({ id, healthy }) => (healthy ? id : []));
-      this.#instanceDown ||= all.length > 1 && healthy.length < all.length;
+      this.#isInstanceDown ||= all.length > 1 && healthy.length < all.length;
       for (const instance of all.length > 1 && healthy.length > 0 ? healthy : [undefined]) {
         this.#sources.set(`${index} ${instance ?? ''}`, { upstream, instance });
       }
     }
   }
 
-  async run(request: CheckedRequest): Promise<void> {
-    const { inbound, agent, visitor, context } = this.passage;
+  async run(): Promise<void> {
+    const { context, agent, caller } = this.call;
+    const { request, services, snapshot } = context;
     const { size, token } = this.page;
-    const reader = `${visitor.caller.id} ${agent.name}`;
+    const reader = `${caller.id} ${agent.name}`;
+    // The request is sent again for each page, and there may be many.
+    request.retain(Number.POSITIVE_INFINITY);
+    request.checkEverySecond(() => reauthorize(this.call, 'read'));
     try {
       const { tasks, total, partial, next } = await listTasks({
         size,
-        from: token ? await context.cursors.open(token, reader) : undefined,
+        from: token ? await services.cursors.open(token, reader) : undefined,
         sources: [...this.#sources.keys()].toSorted(),
-        maxScanned: inbound.config.limits.listScan,
-        fetch: (source, from) => this.#fetch(request, source, from),
+        maxScanned: snapshot.config.limits.listScan,
+        fetch: (source, from) => this.#fetchPage(source, from),
       });
-      const nextPageToken = next ? await context.cursors.seal(next, reader) : '';
-      const fields = { tasks, nextPageToken, pageSize: size, totalSize: total };
-      await this.#answer(request.call, fields, partial || this.#instanceDown);
+      const nextPageToken = next ? await services.cursors.seal(next, reader) : '';
+      await this.#answer({ tasks, nextPageToken, pageSize: size, totalSize: total }, partial || this.#isInstanceDown);
     } catch (error) {
       if (!(error instanceof AgentError)) throw error;
-      inbound.record.outcome = 'agent_error';
-      await this.#relayError(error.answer);
+      request.record.outcome = 'agent_error';
+      await this.#relayError(error.reply);
     }
   }
 
-  #relayError(answer: Answer): Promise<void> {
-    const { aliases } = this.admitted.holding;
-    const { headers, trailers, frame, framing, payload } = answer;
-    const restored = payload?.failed ? restoreInError(payload.document, aliases) : undefined;
+  async #fetchPage(source: string, token: string): Promise<AgentPage> {
+    const { context, agent } = this.call;
+    const { decoded: request, headers } = this.outgoing;
+    const { upstream = agent.connection.main, instance } = this.#sources.get(source) ?? {};
+    const to = addressTo(agent, upstream, this.agentSide);
+    const edits: Edit[] = [...this.outgoing.edits, { path: this.page.sizePath, value: AGENT_PAGE_SIZE }];
+    if (token || this.page.token) edits.push({ path: this.page.tokenPath, value: token });
+    const message = { ...request.encode(to.endpoint, edits), headers, instance };
+
+    this.#lastPage = undefined;
+    const agentRequest = { to, operation: request.call.operation, message };
+    const reply = await fetchReply(context.request, context.snapshot.config, agentRequest, this.agentSide.dialect);
+    const { decoded } = reply;
+    if (reply.failed) throw new AgentError(reply);
+    if (!isObject(decoded?.result)) throw badReply(agent.name, reply.status, new Error('it holds no list of tasks'));
+    this.#lastPage = reply;
+
+    const { tasks, next } = readTaskPage(decoded.result, decoded.path);
+    const visible = await this.#selectVisible(tasks, { upstream, instance });
+    const take = (ids: readonly string[]): Promise<RawValue[]> =>
+      this.#take(
+        decoded,
+        ids.flatMap((id) => visible.get(id) ?? []),
+      );
+    return { ids: [...visible.keys()], scanned: tasks.length, next, take };
+  }
+
+  async #selectVisible(
+    tasks: readonly (TaskEvent | undefined)[],
+    { upstream, instance }: Source,
+  ): Promise<Map<string, ListedTask>> {
+    const { context, agent, caller } = this.call;
+    const { tenant } = this.outgoing.decoded.call;
+    const records = await agent.owners.find(tasks.map((task) => agent.owners.key('task', tenant, task?.taskId ?? '')));
+    const asked = new Set([...this.#sources.values()].map((source) => source.instance));
+    const visible = new Map<string, ListedTask>();
+    for (const [index, event] of tasks.entries()) {
+      const record = records[index];
+      // Another upstream may have given the same id to another caller's task.
+      if (event?.taskId === undefined || (record && agent.connection.upstreamFor(record.skill) !== upstream)) continue;
+      // Instances that share a database all list every task, so each task is taken from the instance that made it.
+      if (record?.instance && record.instance !== instance && asked.has(record.instance)) continue;
+      const granted = caller.taskScope(context.snapshot, agent, 'read', record?.skill);
+      if (scopeCovers(granted, scopeNeeded(caller.caller, record))) visible.set(event.taskId, { event, index, record });
+    }
+    return visible;
+  }
+
+  /** The encoded tasks, as the caller should get them. */
+  async #take({ document, path }: DecodedResponse, wanted: readonly ListedTask[]): Promise<RawValue[]> {
+    const { context, agent, caller } = this.call;
+    // A task's tokens are charged however its result is collected.
+    await Promise.all(wanted.map(({ event }) => context.snapshot.quotas.observeTask(agent.name, event)));
+    const edits: Edit[] = [];
+    for (const { event, record } of wanted) {
+      const { ids, files } = eventRefs(event);
+      edits.push(...(await publishFiles(agent, files, record)));
+      if (record?.owner !== caller.id || !record.context || !record.chosenContext) continue;
+      edits.push(...restoreChosenIds(ids, new Map([[record.context, record.chosenContext]])));
+    }
+    const edited = edits.length > 0 ? this.#decode(document.edit(edits)).document : document;
+    const items = edited.slice([...path, 'tasks']);
+    // Copied, since a slice would keep the whole page in memory.
+    const taken = wanted.flatMap(({ index }) => items[index] ?? []).map((item) => Buffer.from(item));
+    context.request.retain(taken.reduce((bytes, item) => bytes + item.length, 0));
+    return taken;
+  }
+
+  /** The agent's own result is emptied first, since any of its fields may reveal other callers' tasks. */
+  #answer(fields: Readonly<Record<string, Edit['value']>>, partial: boolean): Promise<void> {
+    const last = this.#lastPage;
+    if (!last?.decoded || !last.frame)
+      throw badReply(this.call.agent.name, 0, new Error('no instance was left to ask'));
+    const { document, path } = last.decoded;
+    const empty = this.#decode(document.edit([{ path, value: CLIENT_CODECS[this.agentSide.dialect.binding].empty }]));
+    const body = empty.document.edit(Object.entries(fields).map(([name, value]) => ({ path: [...path, name], value })));
+    const headers = { ...safeHeaders(last.headers), ...(partial && LOWER_BOUND) };
+    const trailers = last.trailers && { 'grpc-status': '0' };
+    return this.#send({ ...last, headers, trailers }, last.framing.replace(last.frame, body));
+  }
+
+  #relayError(reply: AgentReply): Promise<void> {
+    const { aliases } = this.call.ownership;
+    const { headers, trailers, frame, framing, decoded } = reply;
+    const restored = decoded?.failed ? restoreInError(decoded.document, aliases) : undefined;
     return this.#send(
-      trailers ? { ...answer, headers: ownHeaders(headers), trailers: restoreInTrailers(trailers, aliases) } : answer,
+      trailers ? { ...reply, headers: safeHeaders(headers), trailers: restoreInTrailers(trailers, aliases) } : reply,
       frame && restored ? framing.replace(frame, restored) : frame?.bytes,
     );
   }
 
-  async #fetch({ decoded, call, headers }: CheckedRequest, source: string, token: string): Promise<AgentPage> {
-    const { inbound, agent } = this.passage;
-    const { upstream = agent.link.main, instance } = this.#sources.get(source) ?? {};
-    const to = agent.link.destination(upstream, this.admitted.endpoint);
-    const edits: Edit[] = [...this.admitted.holding.edits, { path: this.page.sizePath, value: AGENT_PAGE_SIZE }];
-    if (token || this.page.token) edits.push({ path: this.page.tokenPath, value: token });
-    const request = { ...decoded.outgoing(to.endpoint, edits), headers, grpcPort: to.grpcPort, instance };
-    const { timeouts, limits } = inbound.config;
-
-    inbound.throwIfInterrupted();
-    const onSent = (): void => void (this.sent = true);
-    const question = { agent: agent.name, operation: call.operation, to, request, onSent };
-    const answer = await ask({ ...question, timeoutMs: timeouts.reply, maxBytes: limits.replyBytes });
-    const { payload, status, trailers } = answer;
-    if (payload?.failed || (trailers?.['grpc-status'] ?? '0') !== '0') throw new AgentError(answer);
-    if (!isObject(payload?.result)) throw badReply(agent.name, status, new Error('it holds no list of tasks'));
-    this.#last = answer;
-
-    const { tasks, next } = readTaskPage(payload.result, payload.path);
-    const listed = await this.#visible(tasks, call.tenant, { upstream, instance });
-    const take = (ids: readonly string[]): Promise<RawValue[]> =>
-      this.#take(
-        call,
-        payload,
-        ids.flatMap((id) => listed.get(id) ?? []),
-      );
-    return { ids: [...listed.keys()], scanned: tasks.length, next, take };
+  #decode(bytes: Buffer): DecodedResponse {
+    const { dialect } = this.agentSide;
+    return CLIENT_CODECS[dialect.binding].decodeResponse(bytes, 200, this.outgoing.decoded.call.operation, dialect);
   }
 
-  async #visible(
-    tasks: readonly (TaskEvent | undefined)[],
-    tenant: string,
-    { upstream, instance }: Source,
-  ): Promise<Map<string, Listed>> {
-    const { agent, visitor, context } = this.passage;
-    const records = await agent.owners.find(tasks.map((task) => agent.owners.key('task', tenant, task?.taskId ?? '')));
-    const asked = new Set([...this.#sources.values()].map((source) => source.instance));
-    const listed = new Map<string, Listed>();
-    for (const [index, report] of tasks.entries()) {
-      const owned = records[index];
-      // Another upstream may have given the same id to someone else's task.
-      if (owned && agent.link.upstreamFor(owned.skill) !== upstream) continue;
-      // Instances that share a database all list every task, so each is taken from the one that made it.
-      if (report?.taskId === undefined || (owned?.instance && owned.instance !== instance && asked.has(owned.instance)))
-        continue;
-      const granted = visitor.reachOf(agent, 'read', owned?.skill, context.snapshot);
-      if (scopeCovers(granted, scopeNeeded(visitor.caller, owned))) listed.set(report.taskId, { report, index, owned });
-    }
-    return listed;
-  }
-
-  async #take(call: Call, { document, path }: DecodedResponse, wanted: readonly Listed[]): Promise<RawValue[]> {
-    const { agent, visitor, context } = this.passage;
-    // A task's tokens count however its result is collected.
-    await Promise.all(wanted.map(({ report }) => context.quotas.observeTask(agent.name, report)));
-    const edits: Edit[] = [];
-    for (const { report, owned } of wanted) {
-      const { ids, files } = refsIn(report);
-      edits.push(...(await publishFiles(agent, files, owned)));
-      if (owned?.owner !== visitor.caller.id || !owned.context || !owned.chosenContext) continue;
-      edits.push(...restoreChosenIds(ids, new Map([[owned.context, owned.chosenContext]])));
-    }
-    const shown = edits.length > 0 ? this.#open(call, document.edit(edits)).document : document;
-    const items = shown.slice([...path, 'tasks']);
-    return wanted.flatMap(({ index }) => items[index] ?? []);
-  }
-
-  /** The agent's own reply is emptied first, since any of its fields may speak of other callers' tasks. */
-  #answer(call: Call, fields: Readonly<Record<string, Edit['value']>>, partial: boolean): Promise<void> {
-    const last = this.#last;
-    if (!last?.payload || !last.frame)
-      throw badReply(this.passage.agent.name, 0, new Error('no instance was left to ask'));
-    const { document, path } = last.payload;
-    const empty = this.#open(call, document.edit([{ path, value: CLIENT_CODECS[call.dialect.binding].empty }]));
-    const body = empty.document.edit(Object.entries(fields).map(([name, value]) => ({ path: [...path, name], value })));
-    const headers = { ...ownHeaders(last.headers), ...(partial && LOWER_BOUND) };
-    return this.#send(
-      { ...last, headers, trailers: last.trailers && { 'grpc-status': '0' } },
-      last.framing.replace(last.frame, body),
-    );
-  }
-
-  #open({ dialect, operation }: Call, bytes: Buffer): DecodedResponse {
-    return CLIENT_CODECS[dialect.binding].decodeResponse(bytes, 200, operation, dialect);
-  }
-
-  async #send({ status, headers, trailers }: Answer, bytes: Buffer | undefined): Promise<void> {
-    const { reply } = this.passage.inbound;
-    if (!trailers) return reply.send(status, [...replyHeaders(headers), 'cache-control', 'no-store'], bytes ?? '');
-    reply.begin('grpc', status, replyHeaders(headers));
-    if (bytes) await reply.write(bytes);
-    reply.end(undefined, replyTrailers(trailers));
+  async #send({ status, headers, trailers }: AgentReply, bytes: Buffer | undefined): Promise<void> {
+    const { request } = this.call.context;
+    const { response } = request;
+    request.throwIfAborted();
+    if (!trailers) return response.send(status, [...replyHeaders(headers), 'cache-control', 'no-store'], bytes ?? '');
+    response.begin('grpc', status, replyHeaders(headers));
+    if (bytes) await response.write(bytes);
+    response.end(undefined, replyTrailers(trailers));
   }
 }
 
 /** Any other header, such as a count or an ETag, may be about everyone's tasks. */
-function ownHeaders(headers: ReplyHeaders): ReplyHeaders {
+function safeHeaders(headers: ReplyHeaders): ReplyHeaders {
   return Object.fromEntries(Object.entries(headers).filter(([name]) => /^(content-type$|a2a-)/.test(name)));
 }

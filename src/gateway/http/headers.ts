@@ -21,6 +21,7 @@ const NEVER_FORWARDED = [
   'x-a2a-identity',
   SKILL_HEADER,
   'x-request-id',
+  'traceparent',
   'forwarded',
   'x-real-ip',
   'client-cert',
@@ -36,52 +37,38 @@ const NEVER_FORWARDED = [
   'origin',
 ];
 
-/** Checked under these names, and so never passed on under another spelling. */
+/** The gateway checks these under these names, so other spellings of them are dropped. */
 const CHECKED = new Set(['content-type', 'content-encoding', 'a2a-version', ...METHOD_OVERRIDES]);
 
 /** Some servers read `_` in a header's name as `-`. */
 const dashed = (name: string): string => name.replaceAll('_', '-');
 
-export function withheldHeaders(config: Config, agent: AgentConfig, admission: AuthRequirements): Set<string> {
-  const credentials = agent.upstreamAuth === 'passthrough' ? certificateHeaders(config) : admission.credentialHeaders;
+export function withheldHeaders(config: Config, agent: AgentConfig, auth: AuthRequirements): Set<string> {
+  const credentials = agent.upstreamAuth === 'passthrough' ? certificateHeaders(config) : auth.credentialHeaders;
   const dispatch = agent.skills.header?.toLowerCase() ?? [];
   return new Set([...NEVER_FORWARDED, ...credentials].concat(dispatch).map(dashed));
 }
 
-/** The caller's end-to-end headers, flat, less those that are withheld and any cookie that is a credential. */
+/** The caller's end-to-end headers as a flat list. `filter` returns what is left of a value without its credentials. */
 export function requestHeaders(
   headers: IncomingHttpHeaders,
   withheld: ReadonlySet<string>,
-  secretCookies: ReadonlySet<string> | undefined,
+  filter: (name: string, value: string) => string | undefined,
 ): string[] {
   const named = namedByConnection(headers.connection);
   const flat: string[] = [];
   for (const name in headers) {
-    if (withheld.has(name) || name.charCodeAt(0) === 0x3a || named?.includes(name)) continue;
-    const plain = name.includes('_') ? dashed(name) : name;
+    if (withheld.has(name) || name.startsWith(':') || named?.includes(name)) continue;
+    const plain = dashed(name);
     if (plain.startsWith('x-forwarded-') || (plain !== name && (withheld.has(plain) || CHECKED.has(plain)))) continue;
-    const value = headers[name];
-    append(flat, name, name === 'cookie' && secretCookies?.size ? withoutCookies(String(value), secretCookies) : value);
+    append(flat, name, filter(name, String(headers[name])));
   }
   return flat;
 }
 
-function withoutCookies(header: string, names: ReadonlySet<string>): string | undefined {
-  const kept = header.split(';').filter((cookie) => !names.has(cookie.split('=', 1)[0]?.trim() ?? ''));
-  return kept.join(';').trim() || undefined;
-}
-
-export function withoutParameters(query: string, names: ReadonlySet<string>): string {
-  if (query === '' || names.size === 0) return query;
-  return query
-    .split('&')
-    .filter((pair) => !names.has([...new URLSearchParams(pair).keys()][0] ?? ''))
-    .join('&');
-}
-
 const NEVER_RETURNED = new Set([
   ...HOP_BY_HOP,
-  // These are the gateway's to say.
+  // The gateway sets these itself.
   'date',
   'x-request-id',
   'ratelimit',
@@ -99,12 +86,12 @@ const NEVER_RETURNED = new Set([
   'x-powered-by',
 ]);
 
-/** The agent's end-to-end headers, flat. */
+/** The agent's end-to-end headers as a flat list. */
 export function replyHeaders(headers: ReplyHeaders): string[] {
   const named = namedByConnection(headers.connection);
   const flat: string[] = [];
   for (const name in headers) {
-    if (NEVER_RETURNED.has(name) || name.charCodeAt(0) === 0x3a || named?.includes(name)) continue;
+    if (NEVER_RETURNED.has(name) || name.startsWith(':') || named?.includes(name)) continue;
     if (!name.startsWith('access-control-')) append(flat, name, headers[name]);
   }
   return flat;

@@ -10,7 +10,7 @@ export const METHOD_OVERRIDES = ['x-http-method-override', 'x-http-method', 'x-m
 /** Empty and dot segments, backslashes, path parameters, and the encodings of those or of an encoding. */
 const AMBIGUOUS_PATH = /\/\/|[\\#;]|[^!-~]|\/(?:\.|%2e){1,2}(?:\/|$)|%(?:2f|5c|25|[01][\da-f])/i;
 
-/** Refuses headers past the limits. Returns the names that came more than once and should not have. */
+/** Refuses headers over the limits. Returns the names of headers that are repeated and are not lists. */
 export function checkHeaders(
   headers: IncomingHttpHeaders,
   raw: readonly string[],

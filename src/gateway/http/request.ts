@@ -1,4 +1,3 @@
-import { randomUUID } from 'node:crypto';
 import type { IncomingHttpHeaders, IncomingMessage, ServerResponse } from 'node:http';
 import type { Duplex } from 'node:stream';
 import type { AuthRequest, Peer } from '../../authn/peer.ts';
@@ -8,64 +7,48 @@ import { RestServerCodec } from '../../bindings/rest.ts';
 import type { Config } from '../../config/config.ts';
 import { formatDuration } from '../../core/clock.ts';
 import { Refusal } from '../../core/refusal.ts';
-import { CallRecord } from '../../telemetry/record.ts';
-import type { InFlightRequests, Running } from '../in-flight.ts';
+import { ABANDONED, InFlightRequest, type InFlightRequests } from '../in-flight.ts';
 import { checkHeaders, checkPath, repeatedHeader } from './request-check.ts';
-import { Outbound } from './response.ts';
+import { HttpResponse } from './response.ts';
 
-/** A request as a listener hands it over. HTTP/2 comes through Node's compatibility layer, with the same surface. */
+/** A request as a listener passes it on. HTTP/2 comes through Node's compatibility API, with the same interface. */
 export interface IncomingRequest {
   readonly request: IncomingMessage;
   readonly response: ServerResponse;
   readonly peer: Peer;
   /** What the listener serves, if not everything: one agent's gRPC, or the webhook relay. */
   readonly only: { readonly agent: string } | 'relay' | undefined;
-  /** Set when the connection or the call is one more than the gateway can take. */
+  /** Set when the gateway is at its limit of connections or calls. */
   readonly overflow: Refusal | undefined;
   readonly upgrade?: { readonly socket: Duplex; readonly head: Buffer };
 }
 
-/** What a call is waiting for. */
-export interface Phase {
-  tick(now: number): void;
-  /** `ABANDONED` if the caller has left. */
-  interrupt(cause: Refusal | Abandoned): void;
-}
-
-/** Thrown to unwind a call whose caller has left. */
-export const ABANDONED = Symbol('abandoned');
-export type Abandoned = typeof ABANDONED;
-
 const NO_BODY = Buffer.alloc(0);
-const PLAIN = new RestServerCodec();
+const PLAIN_JSON = new RestServerCodec();
 
-/** One request, from its arrival until its response has closed. */
-export class Inbound implements AuthRequest, Running {
-  readonly record: CallRecord;
-  readonly reply: Outbound;
+/** A caller's request, from its arrival until its response has closed. */
+export class HttpRequest extends InFlightRequest implements AuthRequest {
+  readonly response: HttpResponse;
   readonly headers: IncomingHttpHeaders;
   readonly method: string;
   readonly path: string;
   readonly query: string;
   readonly peer: Peer;
-  readonly startedAt = performance.now();
-  /** How refusals are worded; set once the binding is known. */
-  wire: ServerCodec = PLAIN;
-  phase: Phase | undefined = undefined;
-  /** When the request was complete. */
+  /** Formats refusals. The router sets it once the binding is known. */
+  codec: ServerCodec = PLAIN_JSON;
+  /** When the last byte of the request arrived. */
   receivedAt = this.startedAt;
-  bodyTouched = false;
-  #repeated: ReadonlySet<string> | undefined;
-  #held = 0;
-  #interruption: Refusal | Abandoned | undefined;
+  #repeatedHeaders: ReadonlySet<string> | undefined;
+  #body: Promise<Buffer> | undefined;
 
   constructor(
-    readonly arrival: IncomingRequest,
-    readonly config: Config,
-    private readonly traffic: InFlightRequests,
-    now: number,
+    readonly incoming: IncomingRequest,
+    all: InFlightRequests,
+    time: number,
+    stalledReaderMs: number,
   ) {
-    const { request, response, peer } = arrival;
+    super(all, time);
+    const { request, response, peer } = incoming;
     const { url = '', method = '' } = request;
     const mark = url.indexOf('?');
     this.path = mark === -1 ? url : url.slice(0, mark);
@@ -73,27 +56,22 @@ export class Inbound implements AuthRequest, Running {
     this.method = method;
     this.headers = request.headers;
     this.peer = peer;
-    this.record = new CallRecord(randomUUID().slice(-12), now);
-    this.reply = new Outbound(arrival, this.record, traffic, config.timeouts.stalledReader);
-    traffic.add(this);
+    this.response = new HttpResponse(incoming, this.record, all, stalledReaderMs);
     response.on('close', () => {
-      traffic.remove(this);
-      traffic.bufferedBytes -= this.#held;
-      this.#held = 0;
-      if (this.reply.closed()) this.interrupt(ABANDONED);
+      this.close();
+      this.response.onClose();
+      if (!this.response.ended) this.abort(ABANDONED);
     });
   }
 
-  /** The checks that need no knowledge of where the request is going. */
-  check(): void {
-    if (this.arrival.overflow) throw this.arrival.overflow;
-    this.#repeated = checkHeaders(this.headers, this.arrival.request.rawHeaders, this.config.limits);
+  /** The checks that apply to every request, whatever its route. */
+  validate({ limits }: Config): void {
+    if (this.incoming.overflow) throw this.incoming.overflow;
+    this.#repeatedHeaders = checkHeaders(this.headers, this.incoming.request.rawHeaders, limits);
     checkPath(this.path);
-    // Only now, for a header of our own would upset the count by which repeated ones are found.
-    if (this.record.traceparent !== undefined) this.headers.traceparent = this.record.traceparent;
   }
 
-  /** The host name that was asked for. It picks an agent, and grants nothing. */
+  /** The host name that was asked for. It selects an agent, and grants nothing. */
   get host(): string {
     return String(this.headers[':authority'] ?? this.headers.host ?? '')
       .replace(/:\d*$/, '')
@@ -101,49 +79,55 @@ export class Inbound implements AuthRequest, Running {
   }
 
   header(name: string): string | undefined {
-    if (this.#repeated?.has(name)) throw repeatedHeader(name);
+    if (this.#repeatedHeaders?.has(name)) throw repeatedHeader(name);
     const value = this.headers[name];
     return typeof value === 'string' ? value : undefined;
   }
 
-  /** Accounts for the bytes that this call now has in memory, and throws if there is no room for them. */
-  hold(bytes: number, isRequest: boolean): void {
-    if (this.reply.isClosed) return;
-    const more = bytes - this.#held;
-    if (more > 0) this.traffic.requireRoom(more, bytes, isRequest, this.config.limits.bufferedBytes);
-    this.traffic.bufferedBytes += more;
-    this.#held = bytes;
+  /** The body is received once. Later calls return the same bytes, until `dropBody`. */
+  readBody(config: Config, maxBytes = config.limits.requestBytes, timeoutMs = config.timeouts.body): Promise<Buffer> {
+    return (this.#body ??= this.incoming.upgrade
+      ? Promise.resolve(NO_BODY)
+      : this.#receive(config, maxBytes, timeoutMs));
   }
 
-  readBody(limit = this.config.limits.requestBytes, timeoutMs = this.config.timeouts.body): Promise<Buffer> {
-    const { request } = this.arrival;
-    const bodiless = this.method === 'GET' || this.method === 'HEAD' || this.method === 'DELETE';
-    this.bodyTouched = true;
+  /** Lets the body be freed, since a stream may stay open for hours. */
+  dropBody(): void {
+    this.#body = Promise.resolve(NO_BODY);
+  }
+
+  override tick(now: number): void {
+    this.response.tick(now);
+    super.tick(now);
+  }
+
+  #receive({ limits }: Config, maxBytes: number, timeoutMs: number): Promise<Buffer> {
+    const { request } = this.incoming;
+    const takesNoBody = this.method === 'GET' || this.method === 'HEAD' || this.method === 'DELETE';
     return new Promise((resolve, reject) => {
       const chunks: Buffer[] = [];
-      const deadline = this.startedAt + timeoutMs;
       let size = 0;
-      const check = (length: number): void => {
-        if (bodiless && length > 0) throw new Refusal('invalid_request', `a ${this.method} request has no body`);
-        if (length > limit)
-          throw new Refusal('too_large', `the request is larger than ${limit} bytes (limits.requestBytes)`);
+      const checkSize = (bytes: number): void => {
+        if (takesNoBody && bytes > 0) throw new Refusal('invalid_request', `a ${this.method} request has no body`);
+        if (bytes <= maxBytes) return;
+        throw new Refusal('too_large', `the request is larger than ${maxBytes} bytes (limits.requestBytes)`);
       };
       const stop = (): void => {
-        this.phase = undefined;
+        this.doneWaiting();
         request.off('data', onData).off('end', onEnd);
       };
-      const interrupt = (cause: unknown): void => {
+      const abort = (reason: unknown): void => {
         stop();
-        this.hold(0, true);
-        reject(cause);
+        this.buffer(0, 'request', limits);
+        reject(reason);
       };
       const onData = (chunk: Buffer): void => {
         try {
-          check((size += chunk.length));
-          this.hold(size, true);
+          checkSize((size += chunk.length));
+          this.buffer(size, 'request', limits);
           chunks.push(chunk);
         } catch (error) {
-          interrupt(error);
+          abort(error);
         }
       };
       const onEnd = (): void => {
@@ -152,35 +136,13 @@ export class Inbound implements AuthRequest, Running {
         resolve(size === 0 ? NO_BODY : concat(chunks));
       };
       const tick = (now: number): void => {
-        if (now < deadline) return;
-        this.reply.closeAfterwards();
-        interrupt(
-          new Refusal('caller_too_slow', `the body took longer than ${formatDuration(timeoutMs)} (timeouts.body)`),
-        );
+        if (now < this.startedAt + timeoutMs) return;
+        this.response.closeConnectionAfterwards();
+        abort(new Refusal('caller_too_slow', `the body took longer than ${formatDuration(timeoutMs)} (timeouts.body)`));
       };
-      check(Number(this.headers['content-length'] ?? 0));
-      this.enter({ tick, interrupt });
+      checkSize(Number(this.headers['content-length'] ?? 0));
+      this.waitFor({ tick, abort });
       request.on('data', onData).on('end', onEnd);
     });
-  }
-
-  /** An interruption may come between phases, when nothing is listening for it. */
-  throwIfInterrupted(): void {
-    if (this.#interruption) throw this.#interruption;
-  }
-
-  enter(phase: Phase): void {
-    this.throwIfInterrupted();
-    this.phase = phase;
-  }
-
-  tick(now: number): void {
-    this.reply.tick(now);
-    this.phase?.tick(now);
-  }
-
-  interrupt(cause: Refusal | Abandoned): void {
-    this.#interruption ??= cause;
-    this.phase?.interrupt(cause);
   }
 }

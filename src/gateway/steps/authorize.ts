@@ -1,33 +1,77 @@
 import type { Call } from '../../a2a/call.ts';
-import { authorize } from '../../policy/authorize.ts';
-import { TaskOwnership } from '../../tasks/ownership.ts';
-import type { Passage } from '../call/passage.ts';
+import type { Action } from '../../a2a/operations.ts';
+import { Refusal } from '../../core/refusal.ts';
+import { scopeCovers } from '../../core/task-scope.ts';
+import { type Authorization, authorize, requireAnyGrant, usableSkills } from '../../policy/authorize.ts';
+import type { RequestContext } from '../context.ts';
+import type { Agent } from '../snapshot.ts';
+import type { AgentSide, Target } from '../targets/target.ts';
+import { AuthenticatedCaller } from './authenticate.ts';
+import type { Ownership } from './look-up-owners.ts';
 
-export async function resolveOwners(
-  { agent, visitor, context }: Passage,
-  holding: TaskOwnership,
-  call: Call,
-): Promise<void> {
-  await holding.resolve(call, (action, skill) => visitor.reachOf(agent, action, skill, context.snapshot));
+/** What is known about a call that the rules allow. It holds no message content, so a stream can keep it. */
+export interface AuthorizedCall {
+  readonly context: RequestContext;
+  readonly agent: Agent;
+  readonly caller: AuthenticatedCaller;
+  readonly agentSide: AgentSide | undefined;
+  readonly ownership: Ownership;
+  /** `undefined` if the call is not restricted to one skill. */
+  readonly skill: string | undefined;
 }
 
-/** Returns the skill that the call counts as. */
+/**
+ * A quick check, made before any work is done for the caller: some rule must allow the action on some skill. Before the
+ * action is known, it refuses only an anonymous caller that no rule names.
+ */
+export function requireGrant(
+  { snapshot: { policy, authenticator } }: RequestContext,
+  { agent, isPublic }: Target,
+  caller: AuthenticatedCaller,
+  action: Action | undefined,
+): void {
+  if (isPublic) return;
+  try {
+    if (action) requireAnyGrant(policy, caller, agent.name, action);
+  } catch (error) {
+    throw caller.isAnonymous ? authenticator.challenge(agent.auth) : error;
+  }
+  if (!action && caller.isAnonymous && !usableSkills(policy, caller, agent.name, [])) {
+    throw authenticator.challenge(agent.auth);
+  }
+}
+
+/** Decides which skill the call counts as, and which rule allows it. A public route has neither. */
 export function authorizeCall(
-  { inbound, agent, visitor, context }: Passage,
+  { snapshot }: RequestContext,
+  { agent, isPublic }: Target,
+  caller: AuthenticatedCaller,
   call: Call,
-  holding: TaskOwnership,
-): string | undefined {
-  const request = {
-    agent: agent.name,
-    skills: agent.card.skills,
-    action: call.operation.action,
-    call,
-    task: holding.task,
-  };
-  const { skill, rule, shadowed } = authorize(context.snapshot.policy, visitor, request);
-  const { record } = inbound;
-  record.skill = skill;
-  record.rule = rule;
-  record.shadowed = shadowed;
-  return skill;
+  ownership: Ownership,
+): Partial<Authorization> & Pick<Authorization, 'shadowed'> {
+  if (isPublic) return { shadowed: [] };
+  const resource = ownership.task ?? ownership.file;
+  const task = resource && { skill: resource.record?.skill, scope: resource.scope };
+  const { action } = call.operation;
+  return authorize(snapshot.policy, caller, { agent: agent.name, skills: agent.card.skills, action, call, task });
+}
+
+/** For a call that stays open: rejects with a refusal if the latest config and card would no longer allow it. */
+export async function reauthorize(call: AuthorizedCall, action: Action): Promise<void> {
+  const { context, ownership, skill } = call;
+  const { principal, address, id } = call.caller;
+  const { name } = call.agent;
+  const snapshot = context.latest();
+  const agent = snapshot.agents.get(name);
+  if (!agent) throw new Refusal('agent_unavailable', `${name} is no longer served`);
+
+  await snapshot.authenticator.recheck(principal);
+  const caller = new AuthenticatedCaller(principal, address, context.services.clock());
+  const unmet = caller.checkRequirements(agent.card.requirements);
+  if (unmet) throw unmet;
+  requireAnyGrant(snapshot.policy, caller, name, action);
+  const needed = (ownership.task ?? ownership.file)?.scope ?? (action === 'send' ? 'own' : undefined);
+  if (needed && !scopeCovers(caller.taskScope(snapshot, agent, action, skill), needed)) {
+    throw new Refusal('not_allowed', `${id} is no longer allowed this call on ${name}`);
+  }
 }

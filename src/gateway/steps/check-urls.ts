@@ -1,42 +1,52 @@
 import type { Call } from '../../a2a/call.ts';
+import type { Edit } from '../../a2a/document.ts';
 import type { StoreWrite } from '../../store/store.ts';
 import { checkFileUrls } from '../../tasks/addresses.ts';
-import { TaskOwnership } from '../../tasks/ownership.ts';
-import type { Passage } from '../call/passage.ts';
 import { recordMentions, requireFile } from '../owned-files.ts';
-import type { Agent } from '../snapshot.ts';
+import type { AuthorizedCall } from './authorize.ts';
 
-/** Whether `checkUrls` has anything to look at. Any message may mention one of the agent's files. */
-export function mayHoldUrls({ files }: Agent, { webhooks, fileUrls, content }: Call): boolean {
-  return webhooks.length + fileUrls.length > 0 || (content !== undefined && !files.none);
+export interface CheckedUrls {
+  /** These point the call's webhooks at the relay. */
+  readonly edits: readonly Edit[];
+  /** These must be stored before the agent gets the call, since it may send a push notification at once. */
+  readonly writes: readonly StoreWrite[];
 }
 
-/** Checks the URLs that an agent would be made to call, and points webhooks at the relay. Returns what to store first. */
-export async function checkUrls(
-  passage: Passage,
-  call: Call,
-  holding: TaskOwnership,
-  skill: string | undefined,
-): Promise<StoreWrite[]> {
-  const { agent, visitor, context } = passage;
-  const foreign = [];
-  for (const site of call.fileUrls) {
-    const file = agent.files.find(site.value);
-    // An agent may well read one of its own files straight from its disk, so naming one takes the right to it.
-    if (file?.owned) await requireFile(passage, file.target, 'file_url_not_allowed');
-    if (!file || !agent.files.isPublic(site.value)) foreign.push(site);
+/** Checks the file URLs and webhooks in a call, which the agent would be made to fetch or call. */
+export async function checkUrls(authorized: AuthorizedCall, call: Call): Promise<CheckedUrls> {
+  const { context, agent, caller, ownership, skill } = authorized;
+  const { snapshot } = context;
+  const elsewhere = [];
+  for (const ref of call.fileUrls) {
+    const file = agent.files.find(ref.value);
+    // An agent may read one of its own files straight from disk, so naming such a file needs the right to read it.
+    if (file?.owned) await requireFile(snapshot, agent, caller, file.target, 'file_url_not_allowed');
+    if (!file || !agent.files.isPublic(ref.value)) elsewhere.push(ref);
   }
-  await checkFileUrls(foreign, agent.settings.fileHosts);
+  if (elsewhere.length > 0) await checkFileUrls(elsewhere, agent.settings.fileHosts);
 
-  const changes: StoreWrite[] = [];
-  const { caller } = visitor;
-  const { task } = holding;
-  const foreignTask = task && task.reach !== 'own' ? { reach: task.reach, owner: task.owned?.owner } : undefined;
+  const edits: Edit[] = [];
+  const writes: StoreWrite[] = [];
+  const { task, aliases } = ownership;
+  const foreignTask = task && task.scope !== 'own' ? { reach: task.scope, owner: task.record?.owner } : undefined;
   for (const { value, path } of call.webhooks) {
-    const url = await context.webhooks.register(value, { caller, agent: agent.name, skill, foreignTask }, changes);
-    holding.edits.push({ path, value: url });
+    const { url, write } = await snapshot.webhooks.register(value, {
+      caller: caller.id,
+      agent: agent.name,
+      skill,
+      foreignTask,
+    });
+    edits.push({ path, value: url });
+    if (write) writes.push(write);
   }
-  if (changes.length > 0) holding.recordAliases(changes);
-  if (call.content) changes.push(...recordMentions(passage, call.content, foreignTask?.owner ?? caller.id));
-  return changes;
+  // The relay must be able to restore chosen ids before any reply has been recorded.
+  for (const [id, chosen] of (writes.length > 0 && aliases) || []) {
+    writes.push(agent.owners.put(agent.owners.key('alias', '', id), { owner: caller.id, chosen }));
+  }
+  if (call.content) {
+    writes.push(
+      ...recordMentions(agent, call.content, foreignTask?.owner ?? caller.id, snapshot.config.limits.references),
+    );
+  }
+  return { edits, writes };
 }

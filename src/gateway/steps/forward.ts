@@ -1,58 +1,39 @@
 import type { Reservation } from '../../quota/reservation.ts';
-import type { StoreWrite } from '../../store/store.ts';
-import type { Admitted, CheckedRequest, Passage } from '../call/passage.ts';
-import type { Context } from '../context.ts';
-import { CallInspector } from '../forwarding/inspector.ts';
+import { type AgentRequest, addressTo, forward } from '../forwarding/forwarder.ts';
+import { ReplyInspector } from '../forwarding/inspector.ts';
 import { Relay } from '../forwarding/relay.ts';
 import { TaskList } from '../forwarding/task-list.ts';
-import { closeTicket } from './reserve.ts';
+import { tunnel } from '../forwarding/tunnel.ts';
+import { type AuthorizedCall, reauthorize } from './authorize.ts';
+import type { OutgoingCall } from './rewrite.ts';
 
-type Forwarder = TaskList | Relay;
-
-/**
- * Sends a call to its agent and the reply to the caller, then closes the ticket. `urlRecords` are stored first.
- * No function that holds the request waits for the reply, or a long stream would keep the request in memory.
- */
-export function forward(
-  passage: Passage,
-  admitted: Admitted,
-  request: CheckedRequest,
-  urlRecords: readonly StoreWrite[] | undefined,
+/** Sends the call to its agent, and the reply to the caller. It awaits no reply, so that the body can be freed. */
+export async function forwardCall(
+  authorized: AuthorizedCall,
+  outgoing: OutgoingCall,
+  reservation: Reservation | undefined,
 ): Promise<void> {
-  const { inbound, context } = passage;
-  const { call } = request;
-  const forwarder = call.page
-    ? new TaskList(passage, admitted, call.page)
-    : new Relay(inbound, new CallInspector(passage, admitted, call), context.metrics);
-  return closeAfter(send(passage, admitted, forwarder, request, urlRecords), context, admitted.ticket, forwarder);
-}
+  const { context, agent, agentSide, ownership, skill } = authorized;
+  const { request, services, snapshot } = context;
+  const { decoded, headers, edits, writes } = outgoing;
+  const { operation, page } = decoded.call;
+  if (writes.length > 0) await services.store.apply(writes);
 
-async function send(
-  { agent: { link }, context }: Passage,
-  { holding, skill, endpoint }: Admitted,
-  forwarder: Forwarder,
-  request: CheckedRequest,
-  urlRecords: readonly StoreWrite[] | undefined,
-): Promise<void> {
-  // An agent may push at once, so the relay must know the webhook before the agent does.
-  if (urlRecords?.length) await context.store.apply(urlRecords);
-  if (forwarder instanceof TaskList) return forwarder.run(request);
-  const { upstream, grpcPort, endpoint: there } = link.destination(link.upstreamFor(skill), endpoint);
-  const { method, path, body } = request.decoded.outgoing(there, holding.edits);
-  const { headers } = request;
-  return forwarder.run(upstream, { method, path, headers, body, grpcPort, instance: holding.instance });
-}
+  context.requireLatest();
+  request.dropBody();
+  request.response.commonHeaders.push(...(reservation?.headers ?? []));
+  if (page && agentSide) return new TaskList(authorized, agentSide, outgoing, page).run();
 
-async function closeAfter(
-  forwarding: Promise<void>,
-  context: Context,
-  ticket: Reservation,
-  forwarder: Forwarder,
-): Promise<void> {
-  try {
-    await forwarding;
-  } finally {
-    const closing = closeTicket(context, ticket, forwarder.sent);
-    if (closing) await closing;
-  }
+  const to = addressTo(agent, agent.connection.upstreamFor(skill), agentSide);
+  const agentRequest: AgentRequest = {
+    to,
+    operation,
+    message: { ...decoded.encode(to.endpoint, edits), headers, instance: ownership.instance },
+  };
+  // Only a public route has no reservation, and it has no caller to check again.
+  const check = reservation && (() => reauthorize(authorized, operation.action));
+  if (request.incoming.upgrade) return tunnel(request, request.incoming.upgrade, agentRequest, check);
+
+  const inspector = agentSide && reservation && new ReplyInspector(authorized, agentSide, decoded.call, reservation);
+  return forward(request, snapshot.config, agentRequest, new Relay(context, agent.name, operation, inspector, check));
 }

@@ -1,57 +1,46 @@
 import type { Call } from '../../a2a/call.ts';
-import type { QuotaRequest, Reservation } from '../../quota/reservation.ts';
-import type { StoreWrite } from '../../store/store.ts';
-import { TaskOwnership } from '../../tasks/ownership.ts';
-import type { Passage } from '../call/passage.ts';
-import type { Context } from '../context.ts';
-import { Errands } from '../forwarding/task-client.ts';
-import type { Inbound } from '../http/request.ts';
+import type { Reservation } from '../../quota/reservation.ts';
+import type { HasEnded } from '../../quota/running-tasks.ts';
+import type { SentMessage } from '../../quota/token-account.ts';
+import type { RequestContext } from '../context.ts';
+import { AgentTaskClient } from '../forwarding/task-client.ts';
+import type { AuthorizedCall } from './authorize.ts';
 
-/** What a call asks of the limits. */
-type Cost = Pick<QuotaRequest, 'skill' | 'message' | 'stream' | 'startsTask' | 'taskId'>;
-
-export function costOf(
-  { operation, continuesForCertain }: Call,
-  { task }: TaskOwnership,
-  skill: string | undefined,
-): Cost {
-  return {
-    skill,
-    message: operation.action === 'send',
-    stream: operation.streams,
-    startsTask: operation.subject === 'message' && !(task && continuesForCertain),
-    taskId: task?.id,
-  };
-}
-
-export function reserve({ inbound, agent, visitor, context }: Passage, cost: Cost): Reservation | Promise<Reservation> {
-  const { skill, message, stream, startsTask, taskId } = cost;
-  const hasEnded = async (id: string, name: string): Promise<boolean> => {
-    const other = context.snapshot.agents.get(name);
-    return other ? new Errands(other, context).hasEnded(id) : !context.snapshot.agents.has(name);
-  };
-  const { id } = inbound.record;
-  return context.quotas.reserve({
-    id,
-    caller: visitor.caller,
+/** Charges the call to every limit that applies, or refuses it and charges none. */
+export function reserve(
+  { context, agent, caller, ownership, skill }: AuthorizedCall,
+  call: Call,
+): Promise<Reservation> {
+  const { operation } = call;
+  return context.snapshot.quotas.reserve({
+    id: context.request.record.id,
+    caller: caller.id,
     agent: agent.name,
     skill,
-    message,
-    stream,
-    startsTask,
-    taskId,
-    hasEnded,
+    isSend: operation.action === 'send',
+    isStream: operation.streams,
+    startsTask: operation.subject === 'message' && !(ownership.task && call.isTaskIdPortable),
+    taskId: ownership.task?.id,
+    message: describeMessage(call),
+    hasEnded: askAgents(context),
   });
 }
 
-/** Shows the caller where it stands with its limits, whatever the reply turns out to be. */
-export function showTicket({ reply, record }: Inbound, { headers, shadowed }: Reservation): void {
-  for (const text of headers) reply.always.push(text);
-  if (shadowed.length > 0) record.shadowed = [...record.shadowed, ...shadowed];
+function describeMessage({ content, operation, context }: Call): SentMessage | undefined {
+  if (!content) return undefined;
+  let length = 0;
+  for (const part of content.parts) {
+    if (part.kind === 'text') length += part.text.length;
+    else if (part.kind === 'data') length += JSON.stringify(part.data ?? '').length;
+  }
+  return { length, isBlocking: content.waits && !operation.streams, namesContext: context !== undefined };
 }
 
-export function closeTicket({ store }: Context, ticket: Reservation, reachedAgent: boolean): Promise<void> | undefined {
-  const changes: StoreWrite[] = [];
-  ticket.release(changes, reachedAgent);
-  return changes.length > 0 ? store.apply(changes) : undefined;
+/** The tasks of an agent that has been removed from the config count as ended. */
+function askAgents(context: RequestContext): HasEnded {
+  return async (taskId, name) => {
+    const { agents } = context.snapshot;
+    const agent = agents.get(name);
+    return agent ? new AgentTaskClient(context, agent).hasEnded(taskId) : !agents.has(name);
+  };
 }

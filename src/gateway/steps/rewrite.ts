@@ -4,63 +4,76 @@ import type { Principal } from '../../authn/principal.ts';
 import { ANONYMOUS } from '../../core/caller.ts';
 import { dispatchKey } from '../../policy/modes.ts';
 import { extendChain } from '../../quota/chain.ts';
-import type { Context } from '../context.ts';
-import { requestHeaders, SKILL_HEADER, withoutParameters } from '../http/headers.ts';
-import type { Inbound } from '../http/request.ts';
+import type { StoreWrite } from '../../store/store.ts';
+import type { RequestContext } from '../context.ts';
+import { requestHeaders, SKILL_HEADER } from '../http/headers.ts';
 import type { Agent } from '../snapshot.ts';
+import type { DecodedCall } from '../targets/target.ts';
+import type { AuthorizedCall } from './authorize.ts';
+import type { CheckedUrls } from './check-urls.ts';
 
-/** The caller's query, less any API key in it. */
-export function forwardedQuery(inbound: Inbound, { settings, admission }: Agent): string {
-  return settings.upstreamAuth === 'passthrough'
-    ? inbound.query
-    : withoutParameters(inbound.query, admission.credentialQuery);
+/** A call as the agent is to get it. */
+export interface OutgoingCall {
+  readonly decoded: DecodedCall;
+  /** A flat list of names and values. */
+  readonly headers: readonly string[];
+  readonly edits: readonly Edit[];
+  /** To be stored before the call is sent. */
+  readonly writes: readonly StoreWrite[];
 }
 
-/** The caller's headers as the agent gets them, so far without an identity. Refuses a call that is going in circles. */
-export function forwardedHeaders(inbound: Inbound, agent: Agent): string[] {
-  const { settings, admission, withheldHeaders } = agent;
-  const cookies = settings.upstreamAuth === 'passthrough' ? undefined : admission.credentialCookies;
-  const headers = requestHeaders(inbound.headers, withheldHeaders, cookies);
+/** Replaces the caller's credentials by its identity, and collects the edits to the body. Refuses a call in a loop. */
+export async function rewrite(
+  authorized: AuthorizedCall,
+  decoded: DecodedCall,
+  urls: CheckedUrls,
+): Promise<OutgoingCall> {
+  const { context, agent, caller, ownership, skill } = authorized;
+  const { request, snapshot } = context;
+  const { id, traceparent } = request.record;
+  const headers = requestHeaders(request.headers, agent.withheldHeaders, (name, value) =>
+    snapshot.credentialFilter.header(name, value, agent),
+  );
+  if (traceparent !== undefined) headers.push('traceparent', traceparent);
   headers.push(
     'x-request-id',
-    inbound.record.id,
-    ...extendChain((name) => inbound.header(name), agent.name, settings.maxDepth),
+    id,
+    ...extendChain((name) => request.header(name), agent.name, agent.settings.maxDepth),
+    ...(await identityHeaders(context, agent, caller.principal, skill)),
   );
-  return headers;
+  const edits = [...ownership.edits, ...urls.edits, ...dispatchEdits(agent, decoded.call, skill)];
+  return { decoded, headers, edits, writes: urls.writes };
 }
 
-/** Adds the headers that tell an agent who is calling. An anonymous caller gets none. */
-export async function addIdentity(
-  headers: string[],
+/** The headers that tell an agent who is calling, and which skill was authorized. */
+export async function identityHeaders(
+  { snapshot, services }: RequestContext,
+  { name, dispatchHeader }: Agent,
   principal: Principal,
-  agent: Agent,
   skill: string | undefined,
-  { identities, snapshot }: Context,
 ): Promise<string[]> {
+  const headers: string[] = [];
   if (principal.caller.id !== ANONYMOUS.id) {
-    const token = await identities.tokenFor(snapshot.config.publicUrl, principal, agent.name, skill);
+    const token = await services.identityTokens.tokenFor(snapshot.config.publicUrl, principal, name, skill);
     headers.push('x-a2a-caller', principal.caller.id, 'x-a2a-identity', token);
   }
   if (skill === undefined) return headers;
-  const text = headerText(skill);
-  const dispatch = agent.dispatchHeader;
-  headers.push(SKILL_HEADER, text);
-  if (dispatch !== undefined && dispatch !== SKILL_HEADER) headers.push(dispatch, text);
+  const value = encodeHeaderValue(skill);
+  headers.push(SKILL_HEADER, value);
+  if (dispatchHeader !== undefined && dispatchHeader !== SKILL_HEADER) headers.push(dispatchHeader, value);
   return headers;
 }
 
-/** For an agent that dispatches on a metadata key, adds the edits that write the authorized skill there. */
-export function addDispatchKey(edits: Edit[], { settings }: Agent, { content }: Call, skill: string | undefined): void {
+/** For an agent that dispatches on a metadata key: the edits that write the authorized skill to that key. */
+function dispatchEdits({ settings }: Agent, { content }: Call, skill: string | undefined): Edit[] {
   const key = dispatchKey(settings.skills);
-  if (key === undefined || skill === undefined || !content) return;
-  // Some agents read the message's metadata and some the request's, and none must be left to guess.
+  if (key === undefined || skill === undefined || !content) return [];
+  // Some agents read the message's metadata and others read the request's, so both are set.
   const { messagePath } = content;
-  for (const path of [messagePath, messagePath.slice(0, -1)])
-    edits.push({ path: [...path, 'metadata', key], value: skill });
+  return [messagePath, messagePath.slice(0, -1)].map((path) => ({ path: [...path, 'metadata', key], value: skill }));
 }
 
-/** A skill's id comes from a card and may be any text. What a header cannot hold is percent-encoded, and so is `%`. */
-function headerText(text: string): string {
-  // By way of UTF-8, which replaces the lone surrogates on which the encoder would throw.
+/** A skill's id comes from a card and may be any text. Percent-encodes `%` and whatever a header cannot hold. */
+function encodeHeaderValue(text: string): string {
   return text.replace(/[^ -$&-~]+|^ | $/g, (run) => encodeURIComponent(Buffer.from(run).toString()));
 }

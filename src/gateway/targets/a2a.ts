@@ -3,47 +3,48 @@ import type { Endpoint } from '../../a2a/card.ts';
 import { invalidParams } from '../../a2a/fields.ts';
 import type { Binding } from '../../a2a/operations.ts';
 import { readCall } from '../../a2a/read-request.ts';
-import type { DecodedRequest } from '../../bindings/binding.ts';
-import { quote } from '../../core/refusal.ts';
-import type { Passage } from '../call/passage.ts';
+import { quote, Refusal } from '../../core/refusal.ts';
+import type { RequestContext } from '../context.ts';
 import { SKILL_HEADER } from '../http/headers.ts';
 import type { Agent } from '../snapshot.ts';
-import { forwardedQuery } from '../steps/rewrite.ts';
+import type { DecodedCall, Target } from './target.ts';
 
-export function decode(
-  { inbound, agent }: Passage,
-  path: string,
-  body: Buffer,
-): { decoded: DecodedRequest; call: Call } {
-  const { method, record, config } = inbound;
-  const contentType = inbound.header('content-type') ?? '';
-  const query = forwardedQuery(inbound, agent);
-  const decoded = inbound.wire.decode(
-    { method, path, query, body, contentType, version: inbound.header('a2a-version') },
-    agent,
-  );
+/** One binding of an agent, with its extension methods. `path` is below the binding's base URL. */
+export function a2aTarget(context: RequestContext, agent: Agent, binding: Binding, path: string): Target {
+  if (context.request.incoming.upgrade) throw new Refusal('invalid_request', 'an A2A call cannot be upgraded');
+  if (!agent.endpoints.some((endpoint) => endpoint.binding === binding)) {
+    throw new Refusal('unknown_route', `${agent.name} does not offer this binding; its card lists those that it does`);
+  }
+  return { agent, isPublic: false, action: undefined, decode: (body) => decode(context, agent, binding, path, body) };
+}
+
+function decode(context: RequestContext, agent: Agent, binding: Binding, path: string, body: Buffer): DecodedCall {
+  const { request, snapshot } = context;
+  const { method, record } = request;
+  const query = snapshot.credentialFilter.query(request.query, agent);
+  const contentType = request.header('content-type') ?? '';
+  const version = request.header('a2a-version');
+  const decoded = request.codec.decode({ method, path, query, body, contentType, version }, agent);
   const { operation, dialect } = decoded;
   record.operation = operation.name;
   record.version = dialect.version;
 
-  const labels: string[] = [];
-  for (const name of [SKILL_HEADER, agent.dispatchHeader]) {
-    const label = name && inbound.header(name);
-    if (label) labels.push(label);
-  }
-  const taskParam = operation.subject === 'extension' ? agent.settings.methods[operation.name]?.taskId : undefined;
   const call = readCall(decoded, {
     labelKeys: agent.labelKeys,
-    labels,
-    maxReferences: config.limits.references,
-    taskParam,
+    labels: [SKILL_HEADER, agent.dispatchHeader].flatMap((name) => (name && request.header(name)) || []),
+    maxReferences: snapshot.config.limits.references,
+    taskParam: operation.subject === 'extension' ? agent.settings.methods[operation.name]?.taskId : undefined,
   });
-  record.taskId = call.taskId;
-  return { decoded, call };
+  return {
+    call,
+    // The gateway does not translate, so the agent gets the call in the caller's dialect.
+    selectEndpoint: () => ({ endpoint: endpointFor(agent, binding, call), dialect }),
+    encode: (endpoint, edits) => decoded.encode(endpoint ?? endpointFor(agent, binding, call), edits),
+  };
 }
 
-/** The endpoint for the call's dialect and tenant. A version that the card lacks is left to the agent to turn down. */
-export function endpointFor({ endpoints, name }: Agent, binding: Binding, { dialect, tenant }: Call): Endpoint {
+/** If the card does not list the call's version, any endpoint of the binding is used, and the agent decides. */
+function endpointFor({ endpoints, name }: Agent, binding: Binding, { dialect, tenant }: Call): Endpoint {
   const version = dialect.version === '0.1' ? '0.3' : dialect.version;
   const hasVersion = endpoints.some((endpoint) => endpoint.binding === binding && endpoint.version === version);
   const isOffered = (endpoint: Endpoint): boolean =>

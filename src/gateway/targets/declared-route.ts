@@ -1,17 +1,62 @@
 import { createScanner } from 'jsonc-parser';
+import type { Call } from '../../a2a/call.ts';
 import { normalizeKey } from '../../a2a/fields.ts';
+import { withQuery } from '../../bindings/binding.ts';
 import { isGrpcMethod } from '../../bindings/grpc.ts';
 import { mayBeA2aMethod } from '../../bindings/jsonrpc.ts';
 import { mayBeRestCall } from '../../bindings/rest.ts';
 import { withoutTrailingSlash } from '../../cards/urls.ts';
+import type { RouteConfig } from '../../config/schema/agent.ts';
 import { Refusal } from '../../core/refusal.ts';
-import type { Inbound } from '../http/request.ts';
+import { isOwned } from '../../tasks/files.ts';
+import type { RequestContext } from '../context.ts';
 import type { Agent } from '../snapshot.ts';
+import type { Target } from './target.ts';
 
 const CARD_PATH = /\/(?:\.well-known\/agent(?:-card)?\.json|authenticatedExtendedCard)$/i;
 
-/** A declared route is not A2A, and must not become a way to reach it. */
-export function refuseA2aPath({ card, name }: Agent, path: string): void {
+/** A route's request is not read, so it names no task, skill or URL. Its refusals are those of HTTP+JSON. */
+const ROUTE_CALL: Omit<Call, 'operation'> = {
+  dialect: { binding: 'rest', version: '1.0' },
+  tenant: '',
+  taskId: undefined,
+  isTaskIdPortable: false,
+  taskIdRefs: [],
+  referencedTaskIds: [],
+  context: undefined,
+  labels: [],
+  content: undefined,
+  page: undefined,
+  webhooks: [],
+  fileUrls: [],
+};
+
+/** A path that the operator declared in `routes:`. */
+export function routeTarget(context: RequestContext, agent: Agent, route: RouteConfig, path: string): Target {
+  const { request, snapshot } = context;
+  request.record.operation = 'Route';
+  refuseA2aPath(agent, path);
+  const url = withQuery(path, snapshot.credentialFilter.query(request.query, agent));
+  const { action = 'read' } = route;
+  const streams = request.incoming.upgrade !== undefined;
+  return {
+    agent,
+    isPublic: route.public,
+    action,
+    decode(body) {
+      if (body.length > 0) refuseA2aBody(agent, body, request.header('content-type') ?? '');
+      return {
+        call: { ...ROUTE_CALL, operation: { name: 'Route', action, streams, subject: 'extension', reply: 'opaque' } },
+        file: isOwned(route, url) ? url : undefined,
+        selectEndpoint: () => undefined,
+        encode: () => ({ method: request.method, path: url, body: body.length > 0 ? body : null }),
+      };
+    },
+  };
+}
+
+/** A declared route must not become a way to make A2A calls that the gateway does not check. */
+function refuseA2aPath({ card, name }: Agent, path: string): void {
   const decoded = withoutTrailingSlash(decodeURIComponent(path));
   const plain = decoded.toLowerCase();
   const isEndpoint = card.endpoints.some(
@@ -22,20 +67,17 @@ export function refuseA2aPath({ card, name }: Agent, path: string): void {
   }
 }
 
-/** Some agents answer JSON-RPC at any path, under any content type, and overlook what follows the call. */
-export async function readRouteBody(inbound: Inbound, agent: Agent): Promise<Buffer | null> {
-  const body = inbound.arrival.upgrade ? undefined : await inbound.readBody();
-  if (!body?.length) return null;
-  // Without its NUL bytes, UTF-16 and UTF-32 read as what they say.
+/** Some agents answer JSON-RPC at any path, with any content type, and ignore whatever follows the call. */
+function refuseA2aBody(agent: Agent, body: Buffer, contentType: string): void {
+  // Without its NUL bytes, ASCII text in UTF-16 or UTF-32 is readable too.
   const text = body.toString('latin1').replaceAll('\0', '');
-  if (holdsCall(text, agent) || /charset=(?!"?utf-?8)/i.test(inbound.header('content-type') ?? '')) {
+  if (containsCall(text, agent) || /charset=(?!"?utf-?8)/i.test(contentType)) {
     throw new Refusal('invalid_request', 'a declared route takes no A2A call, and no charset but UTF-8');
   }
-  return body;
 }
 
-/** Whether an outermost object has a `method` that the gateway governs. It goes by tokens, so no nesting is too deep. */
-function holdsCall(text: string, { methods }: Agent): boolean {
+/** Whether a top-level object has an A2A or extension `method`. It scans tokens, so any depth of nesting is safe. */
+function containsCall(text: string, { methods }: Agent): boolean {
   if (!/^[^ -~]{0,4}\s*[[{]/.test(text)) return false;
   const scanner = createScanner(text, true);
   scanner.setPosition(text.search(/[[{]/));

@@ -8,8 +8,8 @@ import { quote } from '../../core/refusal.ts';
 import { chooseCredentials, describeRequiredFlags } from '../agents/credential-choice.ts';
 import { withDetectedVersion } from '../agents/detect-version.ts';
 import { tryReadCard } from '../agents/read-card.ts';
-import { type Committed, type ConfigEdit, changeConfig } from '../editing/config-edit.ts';
-import { type Loaded, loadSettings } from '../editing/draft.ts';
+import { type ConfigEdit, changeConfig, type EditResult } from '../editing/config-edit.ts';
+import { type LoadedConfig, loadSettings } from '../editing/draft.ts';
 import { agentUrl, type CallerName, parseCallerName, parseInput, requireAgent } from '../input.ts';
 import {
   CREDENTIAL_FLAGS,
@@ -40,7 +40,7 @@ export interface AddOptions {
   readonly days: number;
 }
 
-export interface AddResult extends Secrets, Committed {
+export interface AddResult extends Secrets, EditResult {
   readonly caller: string;
   readonly scopes: readonly string[];
   readonly policyFile: string | undefined;
@@ -163,7 +163,7 @@ interface AccessPlan extends Access {
 }
 
 async function planAccess(
-  loaded: Loaded,
+  loaded: LoadedConfig,
   caller: CallerName,
   grant: AllowOption,
   options: AddOptions,
@@ -200,7 +200,7 @@ async function planAccess(
 }
 
 /** Tries without the agent's credential if its variable is not set, because a card is usually public. */
-async function readCardIfPossible({ config, draft }: Loaded, agent: string): Promise<Card | Error> {
+async function readCardIfPossible({ config, draft }: LoadedConfig, agent: string): Promise<Card | Error> {
   const unset = draft.unsetAt('agents', agent);
   const needed = unset.find(({ path }) => ['upstream', 'card', 'security'].includes(String(path[2])));
   if (needed) return new Error(`cannot read the card of ${agent} without the environment variable ${needed.variable}`);

@@ -1,9 +1,9 @@
-import { type Committed, changeConfig } from '../editing/config-edit.ts';
+import { changeConfig, type EditResult } from '../editing/config-edit.ts';
 import { parseCallerName } from '../input.ts';
 import { CREDENTIAL_LISTS, type CredentialFlag } from './credentials.ts';
 import { removeFromPolicies } from './grants.ts';
 
-export interface RevokeResult extends Committed {
+export interface RevokeResult extends EditResult {
   readonly caller: string;
   /** Empty if the whole caller was removed. */
   readonly kinds: readonly CredentialFlag[];

@@ -2,7 +2,7 @@ import { existsSync } from 'node:fs';
 import type { Config } from '../../config/config.ts';
 import type { CallerConfig } from '../../config/schema/orgs.ts';
 import { formatInstant, keyFileOf, orgCaFile } from '../certs/certificates.ts';
-import { type Committed, type ConfigEdit, changeConfig } from '../editing/config-edit.ts';
+import { type ConfigEdit, changeConfig, type EditResult } from '../editing/config-edit.ts';
 import { type CallerName, parseCallerName } from '../input.ts';
 import {
   CREDENTIAL_FLAGS,
@@ -22,7 +22,7 @@ export interface RotateOptions {
   readonly days: number;
 }
 
-export interface RotateResult extends Secrets, Committed {
+export interface RotateResult extends Secrets, EditResult {
   readonly caller: string;
   /** When the last of the old credentials stops working, if any has an expiry. */
   readonly oldExpire: string | undefined;

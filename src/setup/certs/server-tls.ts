@@ -1,5 +1,5 @@
 import { existsSync } from 'node:fs';
-import { type Committed, changeConfig } from '../editing/config-edit.ts';
+import { changeConfig, type EditResult } from '../editing/config-edit.ts';
 import { makeServerCertificate, SERVER_TLS, type ServerCertificate, serverCertificate } from './certificates.ts';
 
 export interface ServerOptions {
@@ -9,7 +9,7 @@ export interface ServerOptions {
   readonly replace: boolean;
 }
 
-export interface ServerTls extends ServerCertificate, Committed {
+export interface ServerTls extends ServerCertificate, EditResult {
   readonly warnings: readonly string[];
 }
 

@@ -13,7 +13,7 @@ import { tryReadCard } from '../agents/read-card.ts';
 import { type SampleCall, sampleGet, sampleSend, simplestEndpoint } from '../agents/sample-call.ts';
 import { describePush, publicEndpoint } from '../callers/onboarding.ts';
 import { privateCaFile } from '../certs/certificates.ts';
-import type { Loaded } from '../editing/draft.ts';
+import type { LoadedConfig } from '../editing/draft.ts';
 import { agentUrl, requireAgent } from '../input.ts';
 import { type Finding, findingsFor } from './findings.ts';
 import { get, type ProbeResponse, ProbeTimeout, probe } from './probe.ts';
@@ -27,7 +27,11 @@ export interface TestSend {
 const DEFAULT_ENDPOINT: Endpoint = { binding: 'jsonrpc', version: '0.3', path: '/' };
 
 /** Checks one agent as a caller would: through the gateway, and directly. */
-export async function checkAgent(loaded: Loaded, agent: string, testSend: TestSend | undefined): Promise<Finding[]> {
+export async function checkAgent(
+  loaded: LoadedConfig,
+  agent: string,
+  testSend: TestSend | undefined,
+): Promise<Finding[]> {
   const { config, draft } = loaded;
   const settings = requireAgent(config, agent);
   const url = agentUrl(config, agent);

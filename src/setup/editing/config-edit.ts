@@ -45,7 +45,7 @@ export class ConfigEdit {
   }
 }
 
-export interface Committed {
+export interface EditResult {
   /** Problems that the config had before the change, and still has. */
   readonly problems: readonly string[];
 }
@@ -54,8 +54,8 @@ export interface Committed {
 export async function changeConfig<T extends object>(
   configFile: string,
   make: (change: ConfigEdit) => T,
-): Promise<T & Committed> {
-  const run = async (): Promise<T & Committed> => {
+): Promise<T & EditResult> {
+  const run = async (): Promise<T & EditResult> => {
     const change = new ConfigEdit(configFile);
     const result = make(change);
     return { ...result, problems: await change.commit() };

@@ -55,13 +55,13 @@ export class Draft extends Sources {
   }
 }
 
-export interface Loaded {
+export interface LoadedConfig {
   readonly config: Config;
   readonly draft: Draft;
 }
 
 /** Loads the config for a command that needs only part of it. Throws only if gateway.yaml has the wrong shape. */
-export function loadSettings(configFile: string): Loaded {
+export function loadSettings(configFile: string): LoadedConfig {
   const draft = new Draft(configFile);
   return { config: loadConfig(configFile, new Problems(), draft.loadOptions), draft };
 }
