@@ -149,6 +149,7 @@ describe.skipIf(!installed('redis-server'))('with Redis', () => {
       guarded.card.securityRequirements = [{ schemes: { key: { list: [] } } }];
       await second.reload();
       expect(await status(second)).toBe(403);
+      expect((await first.cli('card', 'diff', 'guarded')).code).toBe(0);
       expect((await first.cli('card', 'accept', 'guarded')).code).toBe(0);
       await second.reload();
       await eventually(() => status(second)).toBe(200);
