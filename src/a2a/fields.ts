@@ -50,7 +50,7 @@ export class FieldReader {
   /** Keys that are not in the field set. */
   readonly unknownFields: string[] = [];
   /** The key of each field that was sent under an alias or in snake_case. */
-  readonly #sentAs = new Map<string, string>();
+  #sentAs: Map<string, string> | undefined;
   readonly #object: JsonObject;
 
   constructor(
@@ -69,16 +69,16 @@ export class FieldReader {
         if (value[key] !== null) this.unknownFields.push(key);
         continue;
       }
-      const duplicate = Object.hasOwn(value, name) ? name : this.#sentAs.get(name);
+      const duplicate = Object.hasOwn(value, name) ? name : this.#sentAs?.get(name);
       if (duplicate)
         throw invalidParams(path, `has both ${duplicate} and ${key}, and agents differ on which counts; send one`);
-      this.#sentAs.set(name, key);
+      (this.#sentAs ??= new Map()).set(name, key);
     }
   }
 
   /** The key under which a field was sent. */
   key(name: string): string {
-    return this.#sentAs.get(name) ?? name;
+    return this.#sentAs?.get(name) ?? name;
   }
 
   pathTo(name: string): Path {

@@ -1,4 +1,4 @@
-import { randomUUID } from 'node:crypto';
+import { randomFillSync } from 'node:crypto';
 import type { Limits } from '../config/schema/limits.ts';
 import { SECOND } from '../core/clock.ts';
 import { asRefusal, REASONS, Refusal } from '../core/refusal.ts';
@@ -66,7 +66,7 @@ export class InFlightRequest {
     protected readonly all: InFlightRequests,
     time: number,
   ) {
-    this.record = new CallRecord(randomUUID().replaceAll('-', ''), time);
+    this.record = new CallRecord(newRequestId(), time);
     all.open.add(this);
     all.unrecorded++;
   }
@@ -143,6 +143,16 @@ export class InFlightRequest {
   close(): void {
     if (this.all.open.delete(this)) this.all.bufferedBytes -= this.#buffered + this.#retained;
   }
+}
+
+const ID_BYTES = 16;
+const idPool = Buffer.alloc(256 * ID_BYTES);
+let idOffset = 0;
+
+/** 128 random bits in hex. They are drawn in bulk, because each call to the generator has a high fixed cost. */
+function newRequestId(): string {
+  if (idOffset % idPool.length === 0) randomFillSync(idPool, (idOffset = 0));
+  return idPool.toString('hex', idOffset, (idOffset += ID_BYTES));
 }
 
 function memoryFull(direction: keyof typeof MAX_FILL): Refusal {

@@ -1,7 +1,7 @@
-import { LRUCache } from 'lru-cache';
 import { collectDefaultMetrics, Registry } from 'prom-client';
 import { isTerminal } from '../a2a/call.ts';
 import { REASONS } from '../core/refusal.ts';
+import { EndedTasks } from './ended-tasks.ts';
 import { type MetricSources, renderReadings } from './readings.ts';
 import type { CallRecord } from './record.ts';
 import { PREFIX, ShardedRegistry } from './registry.ts';
@@ -73,8 +73,7 @@ export class Metrics {
   readonly #process = processRegistry();
   readonly #registry = new ShardedRegistry();
   readonly #metrics = defineMetrics(this.#registry);
-  /** Callers may poll a task after it has ended. It is counted once, while its id is in this cache. */
-  readonly #endedTasks = new LRUCache<string, true>({ maxSize: 2 ** 21, sizeCalculation: (_, key) => key.length });
+  readonly #endedTasks = new EndedTasks();
   readonly #initializedAgents = new Set<string>();
   #sources: MetricSources | undefined;
 
@@ -100,7 +99,9 @@ export class Metrics {
     if (record.firstEventSeconds !== undefined) metrics.firstEvent(agent).observe(record.firstEventSeconds);
     if (record.overheadSeconds !== undefined) metrics.overhead().observe(record.overheadSeconds);
     if (tokens > 0) metrics.tokens(agent, org, record.tokensEstimated ? 'estimated' : 'reported').value += tokens;
-    if (taskState && isTerminal(taskState)) this.#taskEnded(agent, taskId, taskState);
+    if (taskState && isTerminal(taskState) && (taskId === undefined || this.#endedTasks.isNew(agent, taskId))) {
+      metrics.tasks(agent, taskState).value++;
+    }
     for (const name of record.shadowed) metrics.shadowed(agent, name).value++;
   }
 
@@ -142,15 +143,6 @@ export class Metrics {
     for (const { agent } of this.#sources?.cards() ?? []) this.#initializeSeries(agent);
     const readings = this.#sources ? await renderReadings(this.#sources) : '';
     return (await this.#registry.render()) + readings + (await this.#process.metrics());
-  }
-
-  #taskEnded(agent: string, taskId: string | undefined, state: string): void {
-    if (taskId !== undefined) {
-      const key = `${agent} ${taskId}`;
-      if (this.#endedTasks.get(key)) return;
-      this.#endedTasks.set(key, true);
-    }
-    this.#metrics.tasks(agent, state).value++;
   }
 
   /** `rate` and `increase` miss the increment that creates a series, so series known in advance start at zero. */

@@ -67,10 +67,10 @@ it("writes an audit line for the gateway's own call, and holds its reply to the 
   expect(await rig.gateway.audit.waitFor({ id })).toMatchObject({ ...own, outcome: 'ok', taskState: 'completed' });
 });
 
-it('gives each request an id with the 122 random bits of a UUID', async () => {
+it('gives each request a random id of 128 bits', async () => {
   const ids = await Promise.all([rig.send(), rig.send()]).then((replies) =>
     replies.map((reply) => reply.headers['x-request-id']),
   );
   expect(new Set(ids).size).toBe(2);
-  for (const id of ids) expect(id).toMatch(/^[\da-f]{12}4[\da-f]{3}[89ab][\da-f]{15}$/);
+  for (const id of ids) expect(id).toMatch(/^[\da-f]{32}$/);
 });

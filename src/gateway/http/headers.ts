@@ -41,7 +41,7 @@ const NEVER_FORWARDED = [
 const CHECKED = new Set(['content-type', 'content-encoding', 'a2a-version', ...METHOD_OVERRIDES]);
 
 /** Some servers read `_` in a header's name as `-`. */
-const dashed = (name: string): string => name.replaceAll('_', '-');
+const dashed = (name: string): string => (name.includes('_') ? name.replaceAll('_', '-') : name);
 
 export function withheldHeaders(config: Config, agent: AgentConfig, auth: AuthRequirements): Set<string> {
   const credentials = agent.upstreamAuth === 'passthrough' ? certificateHeaders(config) : auth.credentialHeaders;

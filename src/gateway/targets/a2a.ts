@@ -29,9 +29,10 @@ function decode(context: RequestContext, agent: Agent, binding: Binding, path: s
   record.operation = operation.name;
   record.version = dialect.version;
 
+  const labels = [request.header(SKILL_HEADER), agent.dispatchHeader && request.header(agent.dispatchHeader)];
   const call = readCall(decoded, {
     labelKeys: agent.labelKeys,
-    labels: [SKILL_HEADER, agent.dispatchHeader].flatMap((name) => (name && request.header(name)) || []),
+    labels: labels.filter((label): label is string => Boolean(label)),
     maxReferences: snapshot.config.limits.references,
     taskParam: operation.subject === 'extension' ? agent.settings.methods[operation.name]?.taskId : undefined,
   });
