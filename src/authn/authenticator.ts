@@ -60,6 +60,8 @@ export class Authenticator {
       this.#issuers.set(settings.name, isUnchanged ? old : new ExternalIssuer(settings, { clock, log }));
     }
     for (const issuer of inherited.values()) void issuer.close();
+    // Open streams keep their snapshot, and with it the old authenticator.
+    if (previous) previous.#cache.clear();
     this.#throttle = previous ? previous.#throttle : new FailureThrottle(clock);
   }
 
@@ -91,10 +93,12 @@ export class Authenticator {
     try {
       entry = this.#cached(raw, requirements) ?? (await this.#verify(raw, requirements));
     } catch (error) {
-      // During an issuer's outage, a stream stays open for as long as the issuer's cached keys would be used.
+      // During an issuer's outage, a stream stays open for as long as the issuer's cached keys would be used, unless
+      // its caller has been changed or removed.
       const { expires, staleAt } = state.validity;
       const graceEnds = Math.min(expires, staleAt + this.config.timeouts.jwksStale);
-      if (error instanceof IssuerUnavailable && this.context.clock() < graceEnds) return;
+      const isUnchanged = isDeepStrictEqual(this.config.registry.caller(principal.caller.id), principal.caller);
+      if (error instanceof IssuerUnavailable && isUnchanged && this.context.clock() < graceEnds) return;
       throw error;
     }
     const { caller, scopes } = principalOf(entry, raw, requirements);

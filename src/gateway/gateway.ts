@@ -95,7 +95,7 @@ export class Gateway {
     }
     if (codec.peekRequestId) {
       const body = await request.readBody(this.snapshot.config, PEEK.bytes, PEEK.ms).catch(() => undefined);
-      if (body && body.length <= PEEK.bytes) codec.peekRequestId(body);
+      if (body) codec.peekRequestId(body);
     }
     response.refuse(refusal, codec);
   }

@@ -111,11 +111,8 @@ export class InFlightRequest {
   tick(now: number): void {
     this.#pending?.tick?.(now);
     if (now < this.#checkAt) return;
-    this.#checkAt = Number.POSITIVE_INFINITY;
-    this.#periodicCheck?.().then(
-      () => (this.#checkAt = now + SECOND),
-      (error: unknown) => this.abort(asRefusal(error)),
-    );
+    this.#checkAt = now + SECOND;
+    this.#periodicCheck?.().catch((error: unknown) => this.abort(asRefusal(error)));
   }
 
   abort(reason: AbortReason): void {

@@ -11,11 +11,11 @@ import type { AuthenticatedCaller } from './steps/authenticate.ts';
 const mentionKey = ({ owners }: Agent, owner: string, mention: string): string =>
   owners.key('mention', '', `${owner} ${mention}`);
 
-/** Records which of the agent's files a message mentions. If the agent repeats such a URL, the sender does not get it. */
-export function recordMentions(agent: Agent, content: MessageContent, owner: string, most: number): StoreWrite[] {
+/** Records which of the agent's files a message mentions. If the agent repeats one, the sender does not become its owner. */
+export function recordMentions(agent: Agent, content: MessageContent, owner: string, limit: number): StoreWrite[] {
   const mentions = agent.files.mentionsIn(content);
-  if (mentions.length > most) {
-    throw new Refusal('too_large', `the message names more than ${most} files of ${agent.name} (limits.references)`);
+  if (mentions.length > limit) {
+    throw new Refusal('too_large', `the message names more than ${limit} files of ${agent.name} (limits.references)`);
   }
   return mentions.map((mention) => agent.owners.put(mentionKey(agent, owner, mention), { owner }));
 }
@@ -47,8 +47,8 @@ export async function publishFiles(
   });
   if (task) {
     // A URL in the history may be the caller's own, and a caller must not come to own a file by naming it.
-    const made = new Map(found.filter(({ own, owned }) => own && owned).map(({ value, target }) => [value, target]));
-    await Promise.all([...made].map(([url, target]) => claimFile(agent, url, target, task)));
+    const created = new Map(found.filter(({ own, owned }) => own && owned).map(({ value, target }) => [value, target]));
+    await Promise.all([...created].map(([url, target]) => claimFile(agent, url, target, task)));
   }
   return found
     .filter(({ value, publicUrl }) => value !== publicUrl)

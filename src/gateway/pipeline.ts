@@ -1,6 +1,6 @@
 import type { RequestContext } from './context.ts';
 import { authenticate } from './steps/authenticate.ts';
-import { authorizeCall, requireGrant } from './steps/authorize.ts';
+import { authorizeCall, precheckAccess } from './steps/authorize.ts';
 import { checkUrls } from './steps/check-urls.ts';
 import { forwardCall } from './steps/forward.ts';
 import { lookUpOwners } from './steps/look-up-owners.ts';
@@ -17,12 +17,12 @@ export async function proxy(context: RequestContext, target: Target): Promise<vo
   const { record } = request;
 
   const caller = await authenticate(context, target.isPublic ? undefined : target.agent.auth);
-  requireGrant(context, target, caller, target.action);
+  precheckAccess(context, target, caller, target.action);
 
   const decoded = target.decode(await context.readBody());
   const { call } = decoded;
   record.taskId = call.taskId;
-  requireGrant(context, target, caller, call.operation.action);
+  precheckAccess(context, target, caller, call.operation.action);
   const agentSide = decoded.selectEndpoint();
 
   const ownership = await lookUpOwners(context, target.agent, caller, decoded);

@@ -109,7 +109,10 @@ export function buildSnapshot(
     hosts,
     basePath: new URL(config.publicUrl).pathname.replace(/\/$/, ''),
     auth,
-    credentialFilter: new CredentialFilter(provisioned.trust.keys, auth),
+    credentialFilter: new CredentialFilter(
+      provisioned.trust.keys,
+      [...agents.values()].every(Boolean) ? auth : undefined,
+    ),
   };
 }
 

@@ -73,7 +73,7 @@ export class Quotas {
     // The store logs its own outages, and the tokens are charged when the task next appears.
     const entry = await ledger.find(taskId).catch(() => undefined);
     const account = entry && new TokenAccount(ledger, { isStream: false, taskId, entry });
-    await account?.observe(event).settled;
+    await account?.observe(event).pendingWrite;
     return account?.overBudget;
   }
 

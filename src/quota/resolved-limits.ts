@@ -10,6 +10,15 @@ export interface CallKind {
   readonly startsTask: boolean;
 }
 
+const APPLIES: Readonly<Record<LimitKind, (call: CallKind) => boolean>> = {
+  requests: () => true,
+  messages: (call) => call.isSend,
+  tokens: (call) => call.isSend,
+  streams: (call) => call.isStream,
+  runningTasks: (call) => call.startsTask,
+};
+const TESTS = Object.values(APPLIES);
+
 /** The allowances that one kind of call must fit, and their meters in the same order. */
 export interface ApplicableLimits {
   readonly allowances: readonly Allowance[];
@@ -21,7 +30,7 @@ export interface ApplicableLimits {
 export class ResolvedLimits {
   readonly tokenMeters: readonly CountMeter[];
   readonly runningTaskKeys: readonly string[];
-  readonly #byCallKind: (ApplicableLimits | undefined)[] = [];
+  readonly #byCallKind = new Map<number, ApplicableLimits>();
 
   constructor(
     private readonly allowances: readonly Allowance[],
@@ -34,19 +43,16 @@ export class ResolvedLimits {
   }
 
   applicableTo(call: CallKind): ApplicableLimits {
-    const index = (call.isSend ? 1 : 0) + (call.isStream ? 2 : 0) + (call.startsTask ? 4 : 0);
-    return (this.#byCallKind[index] ??= this.#select(call));
-  }
-
-  #select({ isSend, isStream, startsTask }: CallKind): ApplicableLimits {
-    const applies: Record<LimitKind, boolean> = {
-      requests: true,
-      messages: isSend,
-      tokens: isSend,
-      streams: isStream,
-      runningTasks: startsTask,
+    const key = TESTS.reduce((bits, applies) => 2 * bits + Number(applies(call)), 0);
+    const known = this.#byCallKind.get(key);
+    if (known) return known;
+    const allowances = this.allowances.filter(({ kind }) => APPLIES[kind](call));
+    const applicable = {
+      allowances,
+      meters: allowances.map(({ meter }) => meter),
+      headers: new RateHeaders(allowances),
     };
-    const allowances = this.allowances.filter(({ kind }) => applies[kind]);
-    return { allowances, meters: allowances.map(({ meter }) => meter), headers: new RateHeaders(allowances) };
+    this.#byCallKind.set(key, applicable);
+    return applicable;
   }
 }

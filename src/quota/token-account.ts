@@ -35,7 +35,7 @@ export interface SentMessage {
 export interface TokenWrites {
   readonly writes: readonly StoreWrite[];
   /** A write that is already under way. It never rejects. */
-  readonly settled?: Promise<void>;
+  readonly pendingWrite?: Promise<void>;
 }
 
 const NO_WRITES: TokenWrites = { writes: [] };
@@ -48,10 +48,10 @@ export class TokenAccount {
   charged = 0;
   readonly #counter: TokenCounter;
   /** The task's id, once other calls can see the task. From then on, charges go through its ledger entry. */
-  #sharedAs: string | undefined;
+  #sharedTaskId: string | undefined;
   #entry: LedgerEntry | undefined;
   /** The send whose work the counter is counting. */
-  #counting: string | undefined;
+  #sendId: string | undefined;
   #settling: Promise<void> | undefined;
 
   constructor(
@@ -60,8 +60,8 @@ export class TokenAccount {
   ) {
     const { send, entry, taskId, isStream } = call;
     this.#entry = entry;
-    this.#sharedAs = taskId;
-    this.#counting = send ? undefined : entry?.send;
+    this.#sharedTaskId = taskId;
+    this.#sendId = send ? undefined : entry?.send;
     // A subscriber is sent only the events that come after those already counted.
     this.#counter = new TokenCounter(ledger.usagePath, isStream && !send ? entry?.count : ZERO_COUNT);
   }
@@ -80,8 +80,8 @@ export class TokenAccount {
   observe(event: TaskUsageEvent): TokenWrites {
     const { settled } = this.#counter.count;
     this.#counter.observe(event, this.#earlierUsage(event));
-    if (this.call.message?.namesContext && this.#counting === undefined) this.#sharedAs ??= this.#taskToShare(event);
-    if (this.#sharedAs === undefined) return this.#chargeUnshared(event);
+    if (this.call.message?.namesContext && this.#sendId === undefined) this.#sharedTaskId ??= this.#taskToShare(event);
+    if (this.#sharedTaskId === undefined) return this.#chargeUnshared(event);
 
     if (this.#next() === this.#entry) return NO_WRITES;
     const isWorking = event.state === undefined || event.state === 'working';
@@ -90,7 +90,7 @@ export class TokenAccount {
       this.ledger.state.unsettled.add(this);
       return NO_WRITES;
     }
-    return { writes: [], settled: this.settle() };
+    return { writes: [], pendingWrite: this.settle() };
   }
 
   /** Stores what has been counted. Never rejects: after a failure, the next flush tries again. */
@@ -112,7 +112,7 @@ export class TokenAccount {
   #earlierUsage({ state }: TaskUsageEvent): LedgerEntry['earlier'] {
     if (!this.#entry || (this.call.message?.isBlocking && state !== 'submitted' && state !== 'working'))
       return undefined;
-    return this.#counting === undefined ? carriedOver(this.#entry) : this.#entry.earlier;
+    return this.#sendId === undefined ? carriedOver(this.#entry) : this.#entry.earlier;
   }
 
   #chargeUnshared(event: TaskUsageEvent): TokenWrites {
@@ -121,9 +121,11 @@ export class TokenAccount {
     const { amount, writes } = this.ledger.charge(this.#entry, next);
     this.charged += amount;
     this.#entry = next;
-    this.#counting = next.send;
-    this.#sharedAs = this.#taskToShare(event);
-    return { writes: this.#sharedAs === undefined ? writes : [...writes, this.ledger.create(this.#sharedAs, next)] };
+    this.#sendId = next.send;
+    this.#sharedTaskId = this.#taskToShare(event);
+    return {
+      writes: this.#sharedTaskId === undefined ? writes : [...writes, this.ledger.create(this.#sharedTaskId, next)],
+    };
   }
 
   /** In 0.1 a task that has ended can take another message, which its budget must still cover. */
@@ -134,15 +136,15 @@ export class TokenAccount {
   async #advance(): Promise<void> {
     for (let next = this.#next(); next && next !== this.#entry; next = this.#next()) {
       const known = this.#entry;
-      const stored = await this.ledger.replace(this.#sharedAs ?? '', known, next);
+      const stored = await this.ledger.replace(this.#sharedTaskId ?? '', known, next);
       this.#entry = stored;
       if (!stored) continue;
-      if (this.#counting !== undefined && stored.send !== this.#counting) {
+      if (this.#sendId !== undefined && stored.send !== this.#sendId) {
         // A later send has taken the task over, and what was counted here is not part of its work.
-        this.#counting = stored.send;
+        this.#sendId = stored.send;
         this.#counter.count = stored.count;
       } else if (stored.send === this.call.send?.send) {
-        this.#counting = stored.send;
+        this.#sendId = stored.send;
       }
       if (stored !== next) continue;
       const { amount, writes } = this.ledger.charge(known, next);
@@ -156,7 +158,7 @@ export class TokenAccount {
     const entry = this.#entry;
     const { send } = this.call;
     const seen = this.#counter.count;
-    if (send && this.#counting === undefined) {
+    if (send && this.#sendId === undefined) {
       const { month } = this.ledger;
       const earlier = entry && carriedOver(entry);
       return {

@@ -7,7 +7,7 @@ import { seal, unseal } from './sealing.ts';
 export interface Cursor {
   /** Which of the agent's instances. */
   readonly source: string;
-  /** The agent's own token for the page to go on in. */
+  /** The agent's own token for the page on which the listing continues. */
   readonly token: string;
   /** Short hashes of the tasks that the caller was given last. */
   readonly seen: readonly string[];

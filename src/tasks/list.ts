@@ -33,7 +33,7 @@ export interface ListRequest {
 /** The most that A2A lets a page hold. */
 export const AGENT_PAGE_SIZE = 100;
 
-/** One page of the agent's, and as many tasks again that may have shifted into it. */
+/** How many returned tasks a cursor lists: enough for the agent's current page, even after its tasks have shifted. */
 const REMEMBERED = 2 * AGENT_PAGE_SIZE;
 
 const shortHash = (id: string): string => hash('sha256', id, 'base64url').slice(0, 7);

@@ -1,4 +1,5 @@
 import { hash } from 'node:crypto';
+import { type Endpoint } from '../a2a/card.ts';
 import { type Caller, orgOf } from '../core/caller.ts';
 import type { Clock } from '../core/clock.ts';
 import type { TaskScope } from '../core/task-scope.ts';
@@ -54,6 +55,11 @@ export class OwnerStore {
     return (await this.records.get(keys)).map((text) =>
       text === undefined ? undefined : (JSON.parse(text) as OwnerRecord),
     );
+  }
+
+  /** A task's record in each tenant of these endpoints, for when its tenant is not known. */
+  findTask(endpoints: readonly Endpoint[], id: string): Promise<(OwnerRecord | undefined)[]> {
+    return this.find(endpoints.map(({ tenant = '' }) => this.key('task', tenant, id)));
   }
 
   /** With `ifAbsent`, an owner that is already on record stays. */

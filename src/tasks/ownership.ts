@@ -33,7 +33,7 @@ export interface TaskOwnership {
   readonly namesForeignWork?: boolean;
 }
 
-const NAMES_NOTHING: TaskOwnership = { edits: [] };
+const NO_IDS: TaskOwnership = { edits: [] };
 
 /** Looks up every id in a call with one read of the store. Another caller's task is refused as an unknown one is. */
 export async function resolveOwnership(
@@ -42,7 +42,7 @@ export async function resolveOwnership(
   call: Call,
   grantedScope: GrantedScope,
 ): Promise<TaskOwnership> {
-  if (call.taskId === undefined && !call.context && call.referencedTaskIds.length === 0) return NAMES_NOTHING;
+  if (call.taskId === undefined && !call.context && call.referencedTaskIds.length === 0) return NO_IDS;
   const resolver = new OwnershipResolver(owners, caller, call, grantedScope);
   await resolver.resolve();
   const { task, context, instance, edits, aliases, namesForeignWork } = resolver;

@@ -33,16 +33,10 @@ export async function upgrade(
   agentSocket.on('error', () => agentSocket.destroy());
 
   // http-proxy gets only the headers that the pipeline approved, and a connection that is already open.
-  const handshake = Object.entries(request.headers).filter(([name]) => name.startsWith('sec-websocket-'));
   const approved = {
     method: 'GET',
     url: target.path,
-    headers: {
-      ...Object.fromEntries(handshake),
-      ...groupHeaders(headers),
-      connection: 'Upgrade',
-      upgrade: 'websocket',
-    },
+    headers: { ...groupHeaders(headers), connection: 'Upgrade', upgrade: 'websocket' },
   };
   const agent = Object.assign(new Agent(), { createConnection: () => agentSocket });
   const proxy = httpProxy.createProxyServer({ target: 'http://agent', agent });

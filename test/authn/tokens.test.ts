@@ -263,6 +263,23 @@ describe('introspection', () => {
     expect((await gateway.recheck(stream))?.reason).toBe('bad_credential');
   });
 
+  test('ends the stream of a caller that is removed during an outage', async () => {
+    const gateway = await rig(settings());
+    const stream = await gateway.authenticate({
+      headers: bearing(await idp.token('acme-batch', { format: 'opaque' })),
+    });
+    idp.setDown(true);
+    gateway.advance(MINUTE);
+    await gateway.reload(settings());
+    expect(await gateway.recheck(stream)).toBeUndefined();
+    const { orgs } = settings();
+    await gateway.reload({
+      ...settings(),
+      orgs: { ...orgs, acme: { callers: { other: { tokens: { issuer: 'corp', subject: 'other' } } } } },
+    });
+    expect((await gateway.recheck(stream))?.reason).toBe('issuer_unavailable');
+  });
+
   test('ends a stream once an outage has lasted past the expiry of its token', async () => {
     const gateway = await rig(settings());
     const stream = await gateway.authenticate({

@@ -5,6 +5,7 @@ import { callerWithKey, orgsOf } from '../support/callers.ts';
 import { startGateway } from '../support/gateway.ts';
 import { request } from '../support/http.ts';
 import { rpc, saying } from '../support/rpc.ts';
+import { freePort } from '../support/servers.ts';
 
 const CHOSEN_KEY = 'a-key-that-the-operator-chose';
 const caller = callerWithKey('finance/ledger');
@@ -50,9 +51,23 @@ describe.each(['plain', 'passthrough'])('an agent with %s authentication', (name
   });
 
   it('never gets a generated key in a place that no card names', async () => {
-    const stray = { referer: `https://app.example/?k=${caller.key}`, cookie: `a=1; b=${caller.key}` };
+    const stray = {
+      referer: `https://app.example/?k=${caller.key}`,
+      cookie: `a=1; b=${caller.key}`,
+      baggage: `k=${caller.key}`,
+    };
     for (const { headers } of await forwarded(name, 'mine', stray)) {
       expect([headers.referer, headers.cookie]).toEqual([undefined, 'a=1']);
+      expect(headers.baggage).toBe(`a2a.chain=${name}`);
     }
   });
+});
+
+it("removes a key from every place while some agent's card is unread", async () => {
+  await gateway.reload({
+    config: { ...gateway.config, agents: { ...agents, unread: { upstream: `http://127.0.0.1:${await freePort()}` } } },
+  });
+  for (const { headers } of await forwarded('plain', 'mine', { 'x-unknown': CHOSEN_KEY, cookie: `b=${CHOSEN_KEY}` })) {
+    expect([headers['x-unknown'], headers.cookie, headers['x-other-key']]).toEqual([undefined, undefined, 'mine']);
+  }
 });

@@ -25,7 +25,7 @@ const spends =
       metadata: estimated ? [] : [{ adk_usage_metadata: { totalTokenCount: tokens } }],
     });
     changes.push(...(observed?.writes ?? []));
-    return observed?.settled;
+    return observed?.pendingWrite;
   };
 
 describe('config', () => {

@@ -59,6 +59,11 @@ describe.each(PROTOCOLS)('a reload during an upload over $protocol', ({ http2 })
     expect(forwarded).toHaveLength(2);
   });
 
+  it('applies a new limit on size', async () => {
+    const change = () => rig.configure({ limits: { requestBytes: 20 } });
+    expect(await across(send, change)).toMatchObject({ statuses: [413], forwarded: [] });
+  });
+
   it('does not serve a route that has been removed', async () => {
     await rig.configure(withRoutes(ROUTES));
     expect(await across(form, () => rig.configure())).toMatchObject({ statuses: [404], forwarded: [] });

@@ -13,7 +13,8 @@ async function connectThrough(url: string, timeouts = {}) {
   });
   client.on('error', () => {});
   const [request, socket, head] = await once(front, 'upgrade');
-  const target = { path: '/inner?a=1', headers: ['x-a2a-caller', 'acme/prod'] };
+  const handshake = ['sec-websocket-key', 'sec-websocket-version'].flatMap((name) => [name, request.headers[name]]);
+  const target = { path: '/inner?a=1', headers: [...handshake, 'x-a2a-caller', 'acme/prod'] };
   return { client, socket, opening: upgrade(upstream, request, socket, head, target) };
 }
 
@@ -31,7 +32,7 @@ test('joins the two ends, and passes on only approved headers', async () => {
   client.send('hello');
   expect(String(await once(client, 'message'))).toContain('got hello');
   expect(request).toMatchObject({ url: '/inner?a=1', headers: { 'x-key': 'ours', 'x-a2a-caller': 'acme/prod' } });
-  expect(request.headers.authorization).toBeUndefined();
+  expect([request.headers.authorization, request.headers['sec-websocket-extensions']]).toEqual([undefined, undefined]);
   client.close();
 });
 

@@ -44,7 +44,8 @@ export class ApiKeys implements CredentialKind<RawApiKey> {
     for (const [name, value] of credentialQuery.size > 0 ? new URLSearchParams(request.query) : []) {
       if (value && credentialQuery.has(name)) add('query', name, sha256(value));
     }
-    for (const [name, value] of credentialCookies.size > 0 ? parseCookies(request.header('cookie') ?? '') : []) {
+    const cookies = credentialCookies.size > 0 ? request.header('cookie')?.split(';') : undefined;
+    for (const [name, value] of cookies?.map(parseCookie) ?? []) {
       if (value && credentialCookies.has(name)) add('cookie', name, hashHeader(value));
     }
     return keys;
@@ -58,12 +59,7 @@ export class ApiKeys implements CredentialKind<RawApiKey> {
   }
 }
 
-function parseCookies(header: string): [name: string, value: string][] {
-  return header.split(';').map((cookie) => {
-    const equals = cookie.indexOf('=');
-    return [
-      cookie.slice(0, Math.max(equals, 0)).trim(),
-      cookie.slice(equals + 1).replace(/^[ \t]*"(.*)"[ \t]*$/, '$1'),
-    ];
-  });
+export function parseCookie(cookie: string): [name: string, value: string] {
+  const [name = '', value = ''] = cookie.split(/=(.*)/s);
+  return [name.trim(), value.replace(/^[ \t]*"(.*)"[ \t]*$/, '$1')];
 }

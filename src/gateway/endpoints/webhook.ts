@@ -7,7 +7,7 @@ import { restoreChosenIds } from '../../tasks/ownership.ts';
 import type { WebhookOwner } from '../../tasks/webhooks.ts';
 import type { RequestContext } from '../context.ts';
 import { publishFiles } from '../owned-files.ts';
-import type { Agent, Snapshot } from '../snapshot.ts';
+import type { Snapshot } from '../snapshot.ts';
 
 /** `/hooks/<id>`: relays an agent's push notification to a caller's webhook. */
 export async function serveWebhook(context: RequestContext, id: string): Promise<void> {
@@ -55,7 +55,8 @@ async function readNotification(
   if (!agent || !event) return body;
   const owner = foreignTask ? foreignTask.owner : caller;
   // Whoever learns a relay URL can post to it, and must not be able to charge tokens to other callers' tasks.
-  if (await owns(agent, owner, event.taskId)) await quotas.observeTask(name, event);
+  const tasks = await agent.owners.findTask(agent.endpoints, event.taskId ?? '');
+  if (tasks.some((task) => task && task.owner === owner)) await quotas.observeTask(name, event);
 
   const { ids, files } = eventRefs(event);
   const unique = [...new Set(ids.map((ref) => ref.value))];
@@ -67,11 +68,4 @@ async function readNotification(
   const published = await publishFiles(agent, files, owner === undefined ? undefined : { owner, skill });
   const edits = [...restoreChosenIds(ids, new Map(aliases)), ...published];
   return edits.length > 0 ? document.edit(edits) : body;
-}
-
-/** A notification does not say which tenant its task is in. */
-async function owns({ owners, endpoints }: Agent, owner: string | undefined, taskId = ''): Promise<boolean> {
-  const tenants = new Set(endpoints.map(({ tenant = '' }) => tenant));
-  const records = await owners.find([...tenants].map((tenant) => owners.key('task', tenant, taskId)));
-  return records.some((record) => record && record.owner === owner);
 }

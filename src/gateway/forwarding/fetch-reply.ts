@@ -21,14 +21,14 @@ export interface AgentReply extends ReplyHead {
 
 /** Forwards a request and returns the whole reply, instead of relaying it. `dialect` is the agent's. */
 export async function fetchReply(
-  owner: InFlightRequest,
+  inFlight: InFlightRequest,
   config: Config,
   request: AgentRequest,
   dialect: Dialect,
 ): Promise<AgentReply> {
   let frame: Frame | undefined;
   let reply: AgentReply | undefined;
-  await forward(owner, config, request, {
+  await forward(inFlight, config, request, {
     onHead: () => false,
     onFrame: (next) => void (frame = next),
     onEnd(head, trailers) {

@@ -48,24 +48,31 @@ export interface ReplyConsumer {
   onClose?(): void;
 }
 
-export function addressTo({ name, connection }: Agent, upstream: Upstream, side: AgentSide | undefined): Destination {
+export function destinationAt(
+  { name, connection }: Agent,
+  upstream: Upstream,
+  side: AgentSide | undefined,
+): Destination {
   const endpoint = side && connection.endpointAt(upstream, side.endpoint);
   return { agent: name, upstream, endpoint, dialect: side?.dialect };
 }
 
 /**
  * Sends a request to an agent, and passes the reply to `consumer` frame by frame. Every call to an agent goes through
- * here, so all have the same timeouts and size limits. The reply counts as `owner`'s memory, and stops if it is aborted.
+ * here, so all have the same timeouts and size limits. The reply counts as `inFlight`'s memory, and stops if it is aborted.
  */
 export function forward(
-  owner: InFlightRequest,
+  inFlight: InFlightRequest,
   config: Config,
   { message, to, operation, timeoutMs }: AgentRequest,
   consumer: ReplyConsumer,
 ): Promise<void> {
   const grpcPort = to.endpoint?.binding === 'grpc' ? (to.endpoint.port ?? 0) : undefined;
   const isSlow = to.dialect !== undefined && (operation.action === 'send' || operation.streams);
-  return new Forwarder(owner, config, to, isSlow ? 'send' : 'reply', timeoutMs, consumer).run({ ...message, grpcPort });
+  return new Forwarder(inFlight, config, to, isSlow ? 'send' : 'reply', timeoutMs, consumer).run({
+    ...message,
+    grpcPort,
+  });
 }
 
 /** It keeps no reference to the request's body, which would otherwise stay in memory for as long as a stream. */
@@ -83,7 +90,7 @@ class Forwarder implements ReplyHandler, PendingIo {
   #settle: ((error?: unknown) => void) | undefined;
 
   constructor(
-    private readonly owner: InFlightRequest,
+    private readonly inFlight: InFlightRequest,
     private readonly config: Config,
     private readonly to: Destination,
     private readonly timeout: 'send' | 'reply',
@@ -96,7 +103,7 @@ class Forwarder implements ReplyHandler, PendingIo {
       this.#settle = (error) => (error === undefined ? resolve() : reject(error));
     });
     try {
-      this.owner.waitFor(this);
+      this.inFlight.waitFor(this);
       this.#call = this.to.upstream.send(request, this);
     } catch (error) {
       this.#finish(error);
@@ -111,7 +118,7 @@ class Forwarder implements ReplyHandler, PendingIo {
       this.#head = { status, headers, framing, instance: this.#call?.instance ?? '' };
       // A gRPC error may come as headers alone, with no trailers.
       if (headers['grpc-status'] !== undefined) this.#trailers = headers;
-      this.owner.buffer(0, 'reply', this.config.limits);
+      this.inFlight.buffer(0, 'reply', this.config.limits);
       this.#isStream = this.consumer.onHead(this.#head);
       if (this.#isStream) this.#lastActivity = performance.now();
     });
@@ -125,7 +132,7 @@ class Forwarder implements ReplyHandler, PendingIo {
       const before = framing.buffered;
       for (const frame of splitFrames(framing, chunk, this.to.agent, this.config.limits.replyBytes))
         this.#queue.push(frame);
-      if (!this.#isStream) this.owner.buffer(before + chunk.length, 'reply', this.config.limits);
+      if (!this.#isStream) this.inFlight.buffer(before + chunk.length, 'reply', this.config.limits);
       this.#drain();
     });
   }
@@ -171,7 +178,7 @@ class Forwarder implements ReplyHandler, PendingIo {
       }
       this.#queue.length = this.#queueAt = 0;
       if (this.#agentDone) this.#complete(head);
-      else if (this.#isStream) this.owner.buffer(head.framing.buffered, 'reply', this.config.limits);
+      else if (this.#isStream) this.inFlight.buffer(head.framing.buffered, 'reply', this.config.limits);
       return;
     }
   }
@@ -215,10 +222,10 @@ class Forwarder implements ReplyHandler, PendingIo {
     const settle = this.#settle;
     if (!settle) return;
     this.#settle = undefined;
-    this.owner.doneWaiting();
+    this.inFlight.doneWaiting();
     if (this.#call?.sent) {
-      this.owner.reachedAgent = true;
-      this.owner.record.instance = this.#call.instance;
+      this.inFlight.reachedAgent = true;
+      this.inFlight.record.instance = this.#call.instance;
     }
     this.consumer.onClose?.();
     settle(error);

@@ -93,10 +93,10 @@ export class ReplyInspector {
     }
     const tokens = this.reservation.tokens?.observe(event);
     if (tokens) writes.push(...tokens.writes);
-    if (writes.length === 0 && !tokens?.settled) return this.#afterStoring(event, reply, owner);
+    if (writes.length === 0 && !tokens?.pendingWrite) return this.#afterStoring(event, reply, owner);
 
     const isNewAndRunning = !existing && !isTerminal(state) && event.kind !== 'message';
-    return this.#store(writes, tokens?.settled, isNewAndRunning ? created : undefined).then(() =>
+    return this.#store(writes, tokens?.pendingWrite, isNewAndRunning ? created : undefined).then(() =>
       this.#afterStoring(event, reply, owner),
     );
   }
@@ -104,7 +104,7 @@ export class ReplyInspector {
   /** If the owner of a new task cannot be stored, nobody could ever read that task, so it is cancelled. */
   async #store(
     writes: StoreWrite[],
-    settled: Promise<void> | undefined,
+    pendingWrite: Promise<void> | undefined,
     newTask: OwnerRecord | undefined,
   ): Promise<void> {
     const { context, agent, caller } = this.call;
@@ -116,7 +116,7 @@ export class ReplyInspector {
       if (newTask) this.#cancel(newTask);
       throw error;
     }
-    await settled;
+    await pendingWrite;
   }
 
   #afterStoring(event: TaskEvent, reply: DecodedResponse, owner: OwnerRecord | undefined): Edited | Promise<Edited> {

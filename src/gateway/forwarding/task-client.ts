@@ -14,7 +14,7 @@ import { InFlightRequest } from '../in-flight.ts';
 import type { Agent } from '../snapshot.ts';
 import { identityHeaders } from '../steps/rewrite.ts';
 import { type AgentReply, fetchReply } from './fetch-reply.ts';
-import { addressTo } from './forwarder.ts';
+import { destinationAt } from './forwarder.ts';
 
 /** Short, because a caller is waiting to learn whether it may start another task. */
 const HAS_ENDED_TIMEOUT_MS = 2 * SECOND;
@@ -42,7 +42,7 @@ export class AgentTaskClient {
   /** A task that the agent no longer knows has ended too. One that is over its budget is cancelled. */
   async hasEnded(id: string): Promise<boolean> {
     const { owners, endpoints, name } = this.agent;
-    const records = await owners.find(endpoints.map(({ tenant = '' }) => owners.key('task', tenant, id)));
+    const records = await owners.findTask(endpoints, id);
     const index = records.findIndex(Boolean);
     const [record, endpoint] = [records[index], endpoints[index]];
     if (!record || !endpoint) return true;
@@ -67,7 +67,7 @@ export class AgentTaskClient {
     Object.assign(record, { initiator: 'gateway', agent: agent.name, caller: owner, org: caller.org });
     Object.assign(record, { operation: name, binding, version, skill, taskId });
     try {
-      const to = addressTo(agent, agent.connection.upstreamFor(skill), { endpoint, dialect: endpoint });
+      const to = destinationAt(agent, agent.connection.upstreamFor(skill), { endpoint, dialect: endpoint });
       const encoded = CLIENT_CODECS[binding].encodeTaskRequest(name, to.endpoint ?? endpoint, taskId);
       const identity = await identityHeaders(context, agent, { ...ANONYMOUS_PRINCIPAL, caller }, skill);
       const message = { ...encoded, headers: [...encoded.headers, 'x-request-id', record.id, ...identity], instance };

@@ -18,7 +18,7 @@ import type { AgentSide } from '../targets/target.ts';
 import { restoreInError, restoreInTrailers } from './agent-errors.ts';
 import { badReply } from './errors.ts';
 import { type AgentReply, fetchReply } from './fetch-reply.ts';
-import { addressTo } from './forwarder.ts';
+import { destinationAt } from './forwarder.ts';
 
 interface Source {
   readonly upstream: Upstream;
@@ -93,7 +93,7 @@ export class TaskList {
     const { context, agent } = this.call;
     const { decoded: request, headers } = this.outgoing;
     const { upstream = agent.connection.main, instance } = this.#sources.get(source) ?? {};
-    const to = addressTo(agent, upstream, this.agentSide);
+    const to = destinationAt(agent, upstream, this.agentSide);
     const edits: Edit[] = [...this.outgoing.edits, { path: this.page.sizePath, value: AGENT_PAGE_SIZE }];
     if (token || this.page.token) edits.push({ path: this.page.tokenPath, value: token });
     const message = { ...request.encode(to.endpoint, edits), headers, instance };

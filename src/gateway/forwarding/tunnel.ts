@@ -10,6 +10,7 @@ export async function tunnel(
   { to, message }: AgentRequest,
   reauthorize: (() => Promise<void>) | undefined,
 ): Promise<void> {
+  request.throwIfAborted();
   const open = await upgrade(to.upstream, request.incoming.request, socket, head, message);
   request.reachedAgent = true;
   request.record.status = 101;

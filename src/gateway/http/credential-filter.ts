@@ -1,6 +1,6 @@
 import type { AuthRequirements } from '../../authn/auth-requirements.ts';
 import { hashHeader, sha256 } from '../../authn/credential.ts';
-import type { ApiKeys } from '../../authn/credentials/api-key.ts';
+import { type ApiKeys, parseCookie } from '../../authn/credentials/api-key.ts';
 import type { Agent } from '../snapshot.ts';
 
 /** An API key or client secret that the gateway generated. */
@@ -13,19 +13,19 @@ type Place = 'credentialHeaders' | 'credentialCookies' | 'credentialQuery';
  * this agent's card asks for: a browser or a shared HTTP client also adds the key that is meant for another agent.
  */
 export class CredentialFilter {
-  /** `anyAgent` has the places that any agent's card names. */
+  /** `anyAgent` has the places that any card names. While some card is unread, a key could be in any place. */
   constructor(
     private readonly keys: ApiKeys,
-    private readonly anyAgent: AuthRequirements,
+    private readonly anyAgent: AuthRequirements | undefined,
   ) {}
 
   /** What is left of a header's value. */
-  header(name: string, value: string, agent: Agent): string | undefined {
+  header(name: string, value: string | undefined, agent: Agent): string | undefined {
+    if (value === undefined) return undefined;
     if (name !== 'cookie') return this.#mustRemove(agent, 'credentialHeaders', name, value) ? undefined : value;
-    const kept = value.split(';').filter((cookie) => {
-      const [key = '', text = ''] = cookie.split(/=(.*)/s);
-      return !this.#mustRemove(agent, 'credentialCookies', key.trim(), text.trim().replace(/^"(.*)"$/, '$1'));
-    });
+    const kept = value
+      .split(';')
+      .filter((cookie) => !this.#mustRemove(agent, 'credentialCookies', ...parseCookie(cookie)));
     return kept.join(';').trim() || undefined;
   }
 
@@ -44,6 +44,6 @@ export class CredentialFilter {
     if (GENERATED_SECRET.test(value)) return true;
     // This agent may use the same name as another for something of its own, so only a real key is removed.
     const hash = place === 'credentialQuery' ? sha256 : hashHeader;
-    return this.anyAgent[place].has(name) && this.keys.byHash.has(hash(value));
+    return (this.anyAgent?.[place].has(name) ?? true) && this.keys.byHash.has(hash(value));
   }
 }

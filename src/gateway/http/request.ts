@@ -85,10 +85,14 @@ export class HttpRequest extends InFlightRequest implements AuthRequest {
   }
 
   /** The body is received once. Later calls return the same bytes, until `dropBody`. */
-  readBody(config: Config, maxBytes = config.limits.requestBytes, timeoutMs = config.timeouts.body): Promise<Buffer> {
-    return (this.#body ??= this.incoming.upgrade
-      ? Promise.resolve(NO_BODY)
-      : this.#receive(config, maxBytes, timeoutMs));
+  async readBody(
+    config: Config,
+    maxBytes = config.limits.requestBytes,
+    timeoutMs = config.timeouts.body,
+  ): Promise<Buffer> {
+    const body = this.incoming.upgrade ? NO_BODY : await (this.#body ??= this.#receive(config, maxBytes, timeoutMs));
+    this.#checkSize(body.length, maxBytes);
+    return body;
   }
 
   /** Lets the body be freed, since a stream may stay open for hours. */
@@ -101,17 +105,19 @@ export class HttpRequest extends InFlightRequest implements AuthRequest {
     super.tick(now);
   }
 
+  #checkSize(bytes: number, maxBytes: number): void {
+    const { method } = this;
+    if (bytes > 0 && /^(GET|HEAD|DELETE)$/.test(method))
+      throw new Refusal('invalid_request', `a ${method} request has no body`);
+    if (bytes <= maxBytes) return;
+    throw new Refusal('too_large', `the request is larger than ${maxBytes} bytes (limits.requestBytes)`);
+  }
+
   #receive({ limits }: Config, maxBytes: number, timeoutMs: number): Promise<Buffer> {
     const { request } = this.incoming;
-    const takesNoBody = this.method === 'GET' || this.method === 'HEAD' || this.method === 'DELETE';
     return new Promise((resolve, reject) => {
       const chunks: Buffer[] = [];
       let size = 0;
-      const checkSize = (bytes: number): void => {
-        if (takesNoBody && bytes > 0) throw new Refusal('invalid_request', `a ${this.method} request has no body`);
-        if (bytes <= maxBytes) return;
-        throw new Refusal('too_large', `the request is larger than ${maxBytes} bytes (limits.requestBytes)`);
-      };
       const stop = (): void => {
         this.doneWaiting();
         request.off('data', onData).off('end', onEnd);
@@ -123,7 +129,7 @@ export class HttpRequest extends InFlightRequest implements AuthRequest {
       };
       const onData = (chunk: Buffer): void => {
         try {
-          checkSize((size += chunk.length));
+          this.#checkSize((size += chunk.length), maxBytes);
           this.buffer(size, 'request', limits);
           chunks.push(chunk);
         } catch (error) {
@@ -140,7 +146,7 @@ export class HttpRequest extends InFlightRequest implements AuthRequest {
         this.response.closeConnectionAfterwards();
         abort(new Refusal('caller_too_slow', `the body took longer than ${formatDuration(timeoutMs)} (timeouts.body)`));
       };
-      checkSize(Number(this.headers['content-length'] ?? 0));
+      this.#checkSize(Number(this.headers['content-length'] ?? 0), maxBytes);
       this.waitFor({ tick, abort });
       request.on('data', onData).on('end', onEnd);
     });

@@ -42,12 +42,15 @@ export class AuthenticatedCaller implements Subject {
   }
 }
 
-/** Verifies the request's credentials, and notes the caller for the audit line. Without `auth` it is anonymous. */
+/** Verifies the request's credentials, and notes the caller for the audit line. With no credential it is anonymous. */
 export async function authenticate(
-  { request, snapshot: { authenticator }, services }: RequestContext,
+  context: RequestContext,
   auth: AuthRequirements | undefined,
 ): Promise<AuthenticatedCaller> {
+  const { request, services } = context;
+  const { authenticator } = context.snapshot;
   const principal = auth ? await authenticator.authenticate(request, auth) : ANONYMOUS_PRINCIPAL;
+  context.requireLatest();
   if (auth) {
     request.record.caller = principal.caller.id;
     request.record.org = principal.caller.org;

@@ -1,3 +1,4 @@
+import { setImmediate } from 'node:timers/promises';
 import type { Call } from '../../a2a/call.ts';
 import type { Action } from '../../a2a/operations.ts';
 import { Refusal } from '../../core/refusal.ts';
@@ -24,7 +25,7 @@ export interface AuthorizedCall {
  * A quick check, made before any work is done for the caller: some rule must allow the action on some skill. Before the
  * action is known, it refuses only an anonymous caller that no rule names.
  */
-export function requireGrant(
+export function precheckAccess(
   { snapshot: { policy, authenticator } }: RequestContext,
   { agent, isPublic }: Target,
   caller: AuthenticatedCaller,
@@ -65,7 +66,9 @@ export async function reauthorize(call: AuthorizedCall, action: Action): Promise
   const agent = snapshot.agents.get(name);
   if (!agent) throw new Refusal('agent_unavailable', `${name} is no longer served`);
 
-  await snapshot.authenticator.recheck(principal);
+  // A revoked credential is the better explanation, so it goes first. But a slow issuer must not delay the rules.
+  const rechecked = snapshot.authenticator.recheck(principal);
+  await Promise.race([rechecked, setImmediate()]);
   const caller = new AuthenticatedCaller(principal, address, context.services.clock());
   const unmet = caller.checkRequirements(agent.card.requirements);
   if (unmet) throw unmet;
@@ -74,4 +77,5 @@ export async function reauthorize(call: AuthorizedCall, action: Action): Promise
   if (needed && !scopeCovers(caller.taskScope(snapshot, agent, action, skill), needed)) {
     throw new Refusal('not_allowed', `${id} is no longer allowed this call on ${name}`);
   }
+  await rechecked;
 }

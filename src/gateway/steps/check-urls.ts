@@ -16,14 +16,14 @@ export interface CheckedUrls {
 export async function checkUrls(authorized: AuthorizedCall, call: Call): Promise<CheckedUrls> {
   const { context, agent, caller, ownership, skill } = authorized;
   const { snapshot } = context;
-  const elsewhere = [];
+  const externalUrls = [];
   for (const ref of call.fileUrls) {
     const file = agent.files.find(ref.value);
     // An agent may read one of its own files straight from disk, so naming such a file needs the right to read it.
     if (file?.owned) await requireFile(snapshot, agent, caller, file.target, 'file_url_not_allowed');
-    if (!file || !agent.files.isPublic(ref.value)) elsewhere.push(ref);
+    if (!file || !agent.files.isPublic(ref.value)) externalUrls.push(ref);
   }
-  if (elsewhere.length > 0) await checkFileUrls(elsewhere, agent.settings.fileHosts);
+  if (externalUrls.length > 0) await checkFileUrls(externalUrls, agent.settings.fileHosts);
 
   const edits: Edit[] = [];
   const writes: StoreWrite[] = [];

@@ -1,5 +1,5 @@
 import type { Reservation } from '../../quota/reservation.ts';
-import { type AgentRequest, addressTo, forward } from '../forwarding/forwarder.ts';
+import { type AgentRequest, destinationAt, forward } from '../forwarding/forwarder.ts';
 import { ReplyInspector } from '../forwarding/inspector.ts';
 import { Relay } from '../forwarding/relay.ts';
 import { TaskList } from '../forwarding/task-list.ts';
@@ -24,7 +24,7 @@ export async function forwardCall(
   request.response.commonHeaders.push(...(reservation?.headers ?? []));
   if (page && agentSide) return new TaskList(authorized, agentSide, outgoing, page).run();
 
-  const to = addressTo(agent, agent.connection.upstreamFor(skill), agentSide);
+  const to = destinationAt(agent, agent.connection.upstreamFor(skill), agentSide);
   const agentRequest: AgentRequest = {
     to,
     operation,

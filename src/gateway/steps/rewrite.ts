@@ -30,15 +30,15 @@ export async function rewrite(
 ): Promise<OutgoingCall> {
   const { context, agent, caller, ownership, skill } = authorized;
   const { request, snapshot } = context;
-  const { id, traceparent } = request.record;
-  const headers = requestHeaders(request.headers, agent.withheldHeaders, (name, value) =>
-    snapshot.credentialFilter.header(name, value, agent),
-  );
+  const filter = (name: string, value: string | undefined): string | undefined =>
+    snapshot.credentialFilter.header(name, value, agent);
+  const headers = requestHeaders(request.headers, agent.withheldHeaders, filter);
+  const traceparent = filter('traceparent', request.record.traceparent);
   if (traceparent !== undefined) headers.push('traceparent', traceparent);
   headers.push(
     'x-request-id',
-    id,
-    ...extendChain((name) => request.header(name), agent.name, agent.settings.maxDepth),
+    request.record.id,
+    ...extendChain((name) => filter(name, request.header(name)), agent.name, agent.settings.maxDepth),
     ...(await identityHeaders(context, agent, caller.principal, skill)),
   );
   const edits = [...ownership.edits, ...urls.edits, ...dispatchEdits(agent, decoded.call, skill)];
