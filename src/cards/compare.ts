@@ -10,7 +10,7 @@ import type {
 import { canBeMet, describeRequirements } from '../a2a/security.ts';
 import { quote } from '../core/refusal.ts';
 
-/** Each way in which `next` would let in a call that `accepted` refuses, in words. */
+/** Describes each change by which `next` allows a call that `accepted` refuses. */
 export function weakenings(accepted: Card, next: Card): string[] {
   const found: string[] = [];
   if (!asksAsMuch(next.requirements, accepted.requirements)) {
@@ -26,7 +26,7 @@ export function weakenings(accepted: Card, next: Card): string[] {
   return found;
 }
 
-/** What else differs between two cards, in words. */
+/** Describes the changes to the version, skills and endpoints. */
 export function otherChanges(before: Card, after: Card): string[] {
   const [had, has] = [contentsOf(before), contentsOf(after)];
   return [

@@ -14,11 +14,9 @@ import {
 } from './urls.ts';
 
 /** An interface as the card lists it, before its binding or URL is known to be usable. */
-interface ListedInterface {
+interface ListedInterface extends Pick<Endpoint, 'version' | 'tenant'> {
   readonly url: string;
   readonly binding: string;
-  readonly version: Version;
-  readonly tenant: string | undefined;
 }
 
 const BINDINGS = new Map<string, Binding>([
@@ -30,9 +28,7 @@ const BINDINGS = new Map<string, Binding>([
   ['grpc', 'grpc'],
 ]);
 
-/**
- * An interface's version comes from the field that lists it, because the top-level `protocolVersion` is often wrong.
- */
+/** The version comes from the field that lists the interface, because the top-level one is often wrong. */
 export function listedInterfaces(card: JsonObject): ListedInterface[] {
   const read = (entry: unknown, version: Version): ListedInterface[] => {
     const url = textField(entry, 'url');

@@ -3,6 +3,7 @@ import { readFile } from 'node:fs/promises';
 import type { Card } from '../a2a/card.ts';
 import type { Config } from '../config/config.ts';
 import { describeFileError } from '../config/sources.ts';
+import type { FetchResult } from '../core/fetch.ts';
 import type { JsonObject } from '../core/json.ts';
 import { messageOf } from '../core/refusal.ts';
 import { field, without } from './fields.ts';
@@ -14,11 +15,7 @@ import { agentSettings, type CardContext, isHttpUrl, upstreamPath, withoutTraili
 
 /** A bounded GET of a URL, or of a path at the upstream's origin, with the gateway's credential for the agent. */
 export type HttpGet = (urlOrPath: string, headers: Record<string, string>) => Promise<Reply>;
-
-interface Reply {
-  readonly status: number;
-  readonly body: Buffer;
-}
+type Reply = Pick<FetchResult, 'status' | 'body'>;
 
 const WELL_KNOWN = ['/.well-known/agent-card.json', '/.well-known/agent.json'];
 const AS_0_3 = { accept: 'application/json' };

@@ -14,7 +14,7 @@ export const AGENT_CARD: Readonly<Record<CardVersion, ProtoMessage>> = {
 /** The booleans that are declared `optional`, for which false differs from absent. */
 const EXPLICIT_FLAGS = new Set(['streaming', 'pushNotifications', 'extendedAgentCard']);
 
-/** Keeps what a ProtoJSON reader would: the fields of `message` that have the right type, without a default `false`. */
+/** Keeps only the fields of `message` that have the right type, and drops a default `false`, as ProtoJSON does. */
 export function project(json: unknown, message: ProtoMessage): JsonObject {
   return Object.fromEntries(
     (Object.values(message) as ProtoField[]).flatMap((declared) => {

@@ -4,7 +4,7 @@ import { isObject, type JsonObject } from '../core/json.ts';
 import { messageOf, quote } from '../core/refusal.ts';
 import { listedInterfaces, parseEndpoints } from './endpoints.ts';
 import { listOf, textField, textsOf } from './fields.ts';
-import { anyOneOf, parseRequirements, schemesOf } from './requirements.ts';
+import { parseRequirements, schemesOf } from './requirements.ts';
 import type { Schemes } from './schemes.ts';
 import { agentSettings, type CardContext } from './urls.ts';
 
@@ -36,7 +36,7 @@ export function parseSecurity(holder: JsonObject, skills: readonly Skill[]): Sec
   const schemes = schemesOf(holder);
   const requirements = parseRequirements(holder, schemes);
   const anyStated = requirements.length > 0 || skills.some((skill) => skill.requirements.length > 0);
-  return anyStated ? requirements : anyOneOf(schemes);
+  return anyStated ? requirements : parseRequirements({ security: [...schemes.keys()] }, schemes);
 }
 
 /** A card's skills as objects. A skill without an id is identified by its name. */

@@ -18,16 +18,16 @@ export interface ServedEndpoint extends Endpoint {
   readonly publicPath: string;
 }
 
-/** Who asks for a card, and where. */
+/** The caller and request for which a card is published. */
 export interface CardView extends CardContext {
   /** The accepted card. Endpoints and security come from it, even when an extended card is published. */
   readonly card: Card;
   readonly issuers: readonly PublishedIssuer[];
   /** The skills to show. `undefined` shows all. */
   readonly skills: ReadonlySet<string> | undefined;
-  /** Asked for at the agent's own host. */
+  /** Whether the request came to the agent's own host name. */
   readonly viaHost: boolean;
-  /** Asked for as agent.json. */
+  /** Whether the request was for agent.json, the path that clients of A2A 0.2 use. */
   readonly legacy: boolean;
   readonly format?: CardFormat;
   readonly key: CardSigningKey | undefined;

@@ -7,7 +7,7 @@ import type {
 } from '../a2a/card.ts';
 import { asksForNothing, canReplaceKey, DEFAULT_SCHEMES, isKeyScheme, meetsScheme } from '../a2a/security.ts';
 import type { PublishedIssuer } from '../authn/external-issuer.ts';
-import { anonymousRule } from '../config/config.ts';
+import { allowRule } from '../config/config.ts';
 import type { CardContext } from './urls.ts';
 
 /** A credential that the published card offers. There is one OAuth2 scheme for each issuer. */
@@ -15,15 +15,11 @@ export type PublishedScheme =
   | Exclude<SecurityScheme, { kind: 'oauth2' }>
   | { readonly kind: 'oauth2'; readonly issuer: PublishedIssuer | undefined };
 
-/** Scopes by scheme name: all of these together. */
+/** Scopes by scheme name. A caller must meet every entry. */
 export type PublishedRequirement = ReadonlyMap<string, readonly string[]>;
 
 /** A `SchemeRequirement` as it will be published. `name` is changed if another credential already has it. */
-interface Candidate {
-  readonly name: string;
-  readonly credential: PublishedScheme;
-  readonly scopes: readonly string[];
-}
+type Candidate = Omit<SchemeRequirement, 'scheme'> & { readonly credential: PublishedScheme };
 
 /** What an external org may send in place of the keys in an alternative. */
 type Replacement = typeof TOKEN | typeof CERTIFICATE;
@@ -44,10 +40,10 @@ export class PublishedSecurity {
     this.#issuers = issuers;
     this.hasExternalOrg = config.registry.orgs.some(({ external }) => external);
     this.#seesCertificates = typeof config.tls === 'object' || config.trustedProxies?.certificateHeader !== undefined;
-    this.#allowsAnonymous = anonymousRule(config, agent) !== undefined;
+    this.#allowsAnonymous = allowRule(config, agent, 'anonymous') !== undefined;
   }
 
-  /** A card that asks for nothing is open only if a rule names `anonymous`. */
+  /** If the card declares no security, a credential is still required unless a rule allows `anonymous`. */
   forAgent({ requirements }: Card): PublishedRequirement[] {
     if (!asksForNothing(requirements)) return this.#publish(requirements);
     const declared = requirements.filter((alternative) => alternative.length > 0);
@@ -91,7 +87,7 @@ export class PublishedSecurity {
     return requirement;
   }
 
-  /** One credential has one name. Clients look credentials up by name, so the agent's own is kept where it can be. */
+  /** Returns the scheme's name. Clients find credentials by name, so the agent's name is kept unless it is taken. */
   #register({ name: preferred, credential, scopes }: Candidate): string {
     const identity = JSON.stringify(credential);
     let name = this.#names.get(identity);

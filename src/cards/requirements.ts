@@ -30,11 +30,6 @@ export function parseRequirements(source: unknown, schemes: Schemes): SecurityRe
   return requirements;
 }
 
-/** For a card that lists schemes but no requirement: any one of the schemes is enough. */
-export function anyOneOf(schemes: Schemes): SecurityRequirements {
-  return parseRequirements({ security: [...schemes.keys()] }, schemes);
-}
-
 function parseAlternative(entry: unknown, schemes: Schemes): SecurityRequirement {
   if (typeof entry === 'string') return [parseSchemeRequirement(entry, [], schemes)];
   if (!isObject(entry)) {

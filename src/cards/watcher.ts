@@ -46,11 +46,7 @@ interface CardRecord {
   readonly pin: string | undefined;
 }
 
-interface HeldCard {
-  readonly record: CardRecord;
-  readonly weaker: readonly string[];
-  readonly changes: readonly string[];
-}
+type HeldCard = Pick<CardDiff, 'weaker' | 'changes'> & { readonly record: CardRecord };
 
 const FIRST_RETRY_MS = 250;
 const LAST_RETRY_MS = 2000;

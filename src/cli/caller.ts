@@ -63,11 +63,8 @@ export const callerListCommand: CommandHandler = async ({ configFile }) => {
 
 export const callerRotateCommand: CommandHandler<RotateFlags> = async ({ args: [id = ''], options, configFile }) => {
   const overlap = parseInput('--overlap', duration, options.overlap);
-  const rotated = await rotateCaller(configFile, id, {
-    kinds: kindsIn(options),
-    overlap,
-    days: certificateDays(options),
-  });
+  const rotation = { kinds: kindsIn(options), overlap, days: certificateDays(options) };
+  const rotated = await rotateCaller(configFile, id, rotation);
   const old = rotated.oldExpire ? `work until ${describeExpiry(rotated.oldExpire)}` : 'stop working within seconds';
   const text = [`Rotated ${id}. The credentials that these replace ${old}.`, ...describeSecrets(rotated)].join('\n');
   return { text, json: rotated, warnings: warningsOf(rotated), failed: rotated.problems.length > 0 };

@@ -21,13 +21,11 @@ export async function readSkills(
   policy: Policy,
   agents: readonly string[],
 ): Promise<{ readonly cards: CardSkills; readonly warnings: readonly string[] }> {
-  const read = await Promise.all(
-    agents.map(async (agent) => ({ agent, card: await tryReadCard(policy.config, agent) })),
-  );
+  const read = await Promise.all(agents.map(async (name) => [name, await tryReadCard(policy.config, name)] as const));
   const cards = new Map<string, readonly Skill[]>();
   const unread: string[] = [];
   const problems = new Problems();
-  for (const { agent, card } of read) {
+  for (const [agent, card] of read) {
     if (card instanceof Error) {
       unread.push(`${card.message}; using the skills named in rules and contracts, without their own requirements`);
     } else {

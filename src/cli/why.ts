@@ -4,12 +4,8 @@ import type { AuditEntry } from '../telemetry/audit-line.ts';
 import type { CommandHandler } from './command.ts';
 
 export const whyCommand: CommandHandler<AdminOptions> = async ({ args: [id = ''], options, configFile }) => {
-  const call = await callAdmin<AuditEntry>(
-    loadAdminSettings(configFile),
-    options,
-    'GET',
-    `/calls/${encodeURIComponent(id)}`,
-  );
+  const loaded = loadAdminSettings(configFile);
+  const call = await callAdmin<AuditEntry>(loaded, options, 'GET', `/calls/${encodeURIComponent(id)}`);
   const facts = {
     request: `${call.id} at ${call.time}, ${Math.round(call.durationMs)}ms`,
     outcome: `${call.outcome}${call.reason ? ` (${call.reason})` : ''}, HTTP ${call.status}`,

@@ -41,10 +41,7 @@ export function describeSecrets({ key, clientId, clientSecret, certificate }: Se
   ];
 }
 
-export function warningsOf({
-  problems,
-  warnings = [],
-}: EditResult & { readonly warnings?: readonly string[] }): string[] {
+export function warningsOf({ problems, warnings = [] }: EditResult): string[] {
   const stuck = 'a running gateway will not take this change until these earlier faults are fixed:';
   return problems.length === 0 ? [...warnings] : [...warnings, [stuck, ...problems].join('\n  ')];
 }

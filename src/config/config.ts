@@ -35,10 +35,10 @@ export function adminTokenFile(config: Pick<Config, 'data' | 'resolve'>): string
   return config.resolve(`${config.data}/admin-token`);
 }
 
-/** A rule in force that lets callers with no credential do something at this agent. */
-export function anonymousRule({ rules }: Config, agent: string): RuleConfig | undefined {
+/** A rule in force that lets one of these caller patterns do something at this agent. */
+export function allowRule({ rules }: Config, agent: string, ...patterns: readonly string[]): RuleConfig | undefined {
   return rules.find(
     ({ allow, shadow, callers, agents }) =>
-      allow && !shadow && callers.includes('anonymous') && (agents?.includes(agent) ?? true),
+      allow && !shadow && patterns.some((one) => callers.includes(one)) && (agents?.includes(agent) ?? true),
   );
 }

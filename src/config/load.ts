@@ -1,5 +1,4 @@
 import { dirname, isAbsolute, join, resolve } from 'node:path';
-import type { Path } from '../core/json.ts';
 import { formatAddress, isLoopback } from '../core/network.ts';
 import type { Config, Located } from './config.ts';
 import { ConfigError, type Position, Problems } from './problems.ts';
@@ -8,7 +7,7 @@ import { type GatewaySettings, gatewaySchema } from './schema/gateway.ts';
 import { policySchema } from './schema/policy.ts';
 import type { Address } from './schema/values.ts';
 import { describeFileError, Sources } from './sources.ts';
-import { parseYamlFile, type YamlSource } from './yaml-file.ts';
+import { locateEach, parseYamlFile, type YamlSource } from './yaml-file.ts';
 
 export interface LoadOptions extends Pick<YamlSource, 'env' | 'onUnset'> {
   /** Remembers every file that was read, for a watcher. */
@@ -49,8 +48,6 @@ export function loadConfig(file: string, problems: Problems, options: LoadOption
   const { orgs, ...settings } = parsed.value;
   const relay = { ...settings.relay, url: settings.relay.url ?? urlOf(settings.relay.listen) };
   checkListeners({ ...settings, relay }, at, problems);
-  const locate = <T>(entries: readonly T[], where: Located, key: string): (T & Located)[] =>
-    entries.map((entry, index) => ({ ...entry, at: (...path: Path) => where.at(key, index, ...path) }));
   return {
     ...settings,
     file,
@@ -58,8 +55,8 @@ export function loadConfig(file: string, problems: Problems, options: LoadOption
     relay,
     publicUrl:
       settings.publicUrl ?? `${settings.tls ? 'https' : 'http'}://localhost:${options.port ?? settings.listen.port}`,
-    rules: policies.flatMap((policy) => locate(policy.value.rules, policy, 'rules')),
-    quotas: policies.flatMap((policy) => locate(policy.value.limits, policy, 'limits')),
+    rules: policies.flatMap((policy) => locateEach(policy.value.rules, policy, 'rules')),
+    quotas: policies.flatMap((policy) => locateEach(policy.value.limits, policy, 'limits')),
     at,
     resolve: (path) => resolve(beside(path)),
     read: (path, setting) => read(beside(path), () => at(...setting)),
@@ -72,11 +69,8 @@ export type AdminConfig = Pick<Config, 'admin' | 'data' | 'timeZone' | 'resolve'
 export function loadAdminConfig(file: string, { sources = new Sources(), onUnset }: LoadOptions): AdminConfig {
   const problems = new Problems();
   const schema = gatewaySchema.pick({ admin: true, data: true, timeZone: true }).strip();
-  const parsed = parseYamlFile(
-    { file, bytes: readConfigFile(file, sources), env: process.env, onUnset },
-    schema,
-    problems,
-  );
+  const source = { file, bytes: readConfigFile(file, sources), env: process.env, onUnset };
+  const parsed = parseYamlFile(source, schema, problems);
   if (!parsed) throw problems.toError();
   return { ...parsed.value, resolve: (path) => resolve(dirname(file), path) };
 }

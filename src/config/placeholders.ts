@@ -1,10 +1,9 @@
 import { z } from 'zod';
 import type { Path } from '../core/json.ts';
+import type { Position } from './problems.ts';
 
 /** A setting that holds a placeholder, because its environment variable is not set. */
-export interface UnsetVariable {
-  readonly file: string;
-  readonly line: number;
+export interface UnsetVariable extends Position {
   readonly path: Path;
   readonly variable: string;
 }

@@ -1,13 +1,11 @@
 import { orgOf } from '../core/caller.ts';
 import type { Config, Located } from './config.ts';
 import type { Problems } from './problems.ts';
+import type { RuleConfig } from './schema/policy.ts';
 import { didYouMean } from './suggest.ts';
 
 /** A rule or a limit. */
-interface Referrer extends Located {
-  readonly callers: readonly string[];
-  readonly agents?: readonly string[] | undefined;
-}
+type Referrer = Located & Pick<RuleConfig, 'callers' | 'agents'>;
 
 /** Reports the orgs, callers and agents that an entry names and the config lacks. */
 export function checkReferences(entry: Referrer, { registry, agents }: Config, problems: Problems): void {

@@ -13,7 +13,7 @@ export interface OrgEntry extends Omit<OrgConfig, 'callers'> {
   readonly callers: readonly CallerEntry[];
 }
 
-/** The one place that knows which orgs and callers exist. */
+/** The orgs and callers of gateway.yaml, by name. */
 export class CallerRegistry {
   readonly orgs: readonly OrgEntry[];
   readonly callers: readonly CallerEntry[];

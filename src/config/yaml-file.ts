@@ -115,6 +115,11 @@ export function parseYamlFile<T>(
   return value === undefined || problems.errors.length > before ? undefined : { value, at };
 }
 
+/** Gives each entry of the list at `key` its own position. */
+export function locateEach<T>(entries: readonly T[], file: Located, key: string): (T & Located)[] {
+  return entries.map((entry, index) => ({ ...entry, at: (...path: Path) => file.at(key, index, ...path) }));
+}
+
 /** Returns the variables that it could not expand. A value with such a variable is replaced by a placeholder. */
 function expandVariables(document: Document, env: Environment, schema: z.ZodType): Unexpanded[] {
   const unexpanded: Unexpanded[] = [];

@@ -11,21 +11,17 @@ import { authorizeSend, type PolicyCall, requireEverySkill, type SkillGrant } fr
 
 export type { Subject };
 
-export interface AuthorizationRequest {
-  readonly agent: string;
-  readonly skills: readonly Skill[];
+export interface AuthorizationRequest extends Pick<PolicyContext, 'agent' | 'skills'> {
   readonly action: Action;
-  /** Absent for declared routes. */
+  /** Without it, the content is not checked, so a send needs every skill. */
   readonly call?: PolicyCall | undefined;
   /** The task that the call is about. The caller has already passed the ownership check. */
-  readonly task?:
-    | {
-        /** `undefined` if it was created with every skill, or if the gateway has no record of it. */
-        readonly skill: string | undefined;
-        /** The task scope needed: `own` (the default) for the caller's task, `org` for one of its org, else `any`. */
-        readonly scope?: TaskScope;
-      }
-    | undefined;
+  readonly task?: {
+    /** `undefined` if it was created with every skill, or if the gateway has no record of it. */
+    readonly skill: string | undefined;
+    /** The task scope needed: `own` (the default) for the caller's task, `org` for one of its org, else `any`. */
+    readonly scope?: TaskScope;
+  };
 }
 
 export interface Authorization {

@@ -25,19 +25,12 @@ interface Mismatch {
   readonly why: string;
 }
 
-export interface RuleTrace {
-  readonly name: string;
-  readonly effect: Rule['effect'];
-  readonly shadow: boolean;
+interface RuleTrace extends Pick<Rule, 'name' | 'effect' | 'shadow'> {
   /** The first field that does not match, or `undefined` if the rule matches. */
   readonly mismatch: Mismatch | undefined;
 }
 
-export interface Explanation {
-  readonly caller: string;
-  readonly agent: string;
-  readonly action: Action;
-  readonly skill: string | undefined;
+export interface Explanation extends Pick<ExplainQuery, 'caller' | 'agent' | 'action' | 'skill'> {
   readonly allowed: boolean;
   /** The rule that decides, or `undefined` if no rule matches. */
   readonly rule: { readonly name: string; readonly file: string; readonly line: number } | undefined;
@@ -72,6 +65,10 @@ export function explain(policy: Policy, cards: CardSkills, query: ExplainQuery):
     ? undefined
     : refusalFor(context, grant, { action, reason: 'not_allowed', skill: needed, ...advice });
   const decisive = 'rule' in grant && (grant.allowed || grant.rule?.effect === 'deny') ? grant.rule : undefined;
+  const trace = (rule: Rule): RuleTrace => {
+    const { name, effect, shadow } = rule;
+    return { name, effect, shadow, mismatch: mismatchOf(rule, context, action, needed) };
+  };
 
   return {
     caller,
@@ -88,18 +85,13 @@ export function explain(policy: Policy, cards: CardSkills, query: ExplainQuery):
     openSkills: ids.filter((id) => simulateAccess(context, action, id).allowed),
     mode: describeMode({ skills: settings }),
     shadowed: grant.shadowed,
-    rules: policy.rules.map((rule) => trace(rule, context, action, needed)).toSorted(byClosestMatch),
+    rules: policy.rules.map(trace).toSorted(byClosestMatch),
   };
 }
 
 function locate({ name, at }: Rule): Explanation['rule'] {
   const { file, line } = at();
   return { name, file, line };
-}
-
-function trace(rule: Rule, context: PolicyContext, action: Action, skill: string | undefined): RuleTrace {
-  const { name, effect, shadow } = rule;
-  return { name, effect, shadow, mismatch: mismatchOf(rule, context, action, skill) };
 }
 
 function mismatchOf(

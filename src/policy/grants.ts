@@ -3,7 +3,7 @@ import type { Action } from '../a2a/operations.ts';
 import type { Refusal } from '../core/refusal.ts';
 import type { TaskScope } from '../core/task-scope.ts';
 import { enforcementOf, type Policy } from './compile.ts';
-import { type Decision, decide, type Subject } from './decide.ts';
+import { type Decision, type Denied, decide, type Subject } from './decide.ts';
 import { isEnforceable } from './modes.ts';
 
 /** The caller and agent that a decision is about. */
@@ -18,11 +18,9 @@ export interface PolicyContext {
 }
 
 /** The rules allow the call, but its credentials do not meet the card's requirements for a skill. */
-export interface UnmetRequirements {
-  readonly allowed: false;
+export interface UnmetRequirements extends Omit<Denied, 'rule'> {
   readonly skill: string;
   readonly refusal: Refusal;
-  readonly shadowed: readonly string[];
 }
 
 export type Grant = Decision | UnmetRequirements;

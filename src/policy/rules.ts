@@ -8,11 +8,9 @@ import { TASK_SCOPES, type TaskScope } from '../core/task-scope.ts';
 import type { Condition } from './condition.ts';
 import { MODE_CHOICES } from './modes.ts';
 
-export interface Rule extends Located {
-  readonly name: string;
+export interface Rule extends Located, Pick<RuleConfig, 'name' | 'callers' | 'shadow'> {
   readonly effect: 'allow' | 'deny';
   readonly actions: readonly Action[];
-  readonly callers: readonly string[];
   /** `undefined` if the rule applies to all agents. */
   readonly agents: readonly string[] | undefined;
   /** `undefined` if the rule applies to all skills. */
@@ -20,7 +18,6 @@ export interface Rule extends Located {
   readonly scopes: readonly string[];
   readonly tasks: TaskScope;
   readonly when: Condition | undefined;
-  readonly shadow: boolean;
   /** When several rules match, the one with the lowest rank is reported. Rank does not depend on order in files. */
   readonly rank: number;
 }

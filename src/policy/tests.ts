@@ -7,8 +7,7 @@ import type { Problems } from '../config/problems.ts';
 import { type PolicyTest, policyTestSchema, type TestMessage } from '../config/schema/policy-test.ts';
 import { describeFileError, Sources } from '../config/sources.ts';
 import { didYouMean } from '../config/suggest.ts';
-import { parseYamlFile } from '../config/yaml-file.ts';
-import type { Path } from '../core/json.ts';
+import { locateEach, parseYamlFile } from '../config/yaml-file.ts';
 import { messageOf, Refusal } from '../core/refusal.ts';
 import { scopeCovers, type TaskScope } from '../core/task-scope.ts';
 import { authorize } from './authorize.ts';
@@ -50,11 +49,7 @@ export function loadPolicyTests(paths: readonly string[], problems: Problems): (
       throw new Error(`cannot read ${file}: ${describeFileError(error)}`, { cause: error });
     }
     const parsed = parseYamlFile({ file, bytes }, policyTestSchema, problems);
-    if (!parsed) return [];
-    return parsed.value.tests.map((test, index) => ({
-      ...test,
-      at: (...path: Path) => parsed.at('tests', index, ...path),
-    }));
+    return parsed ? locateEach(parsed.value.tests, parsed, 'tests') : [];
   });
 }
 

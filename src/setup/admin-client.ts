@@ -6,7 +6,7 @@ import { SECOND } from '../core/clock.ts';
 import { isObject } from '../core/json.ts';
 import { formatAddress } from '../core/network.ts';
 import { messageOf } from '../core/refusal.ts';
-import { Draft } from './editing/draft.ts';
+import { Draft, type LoadedConfig } from './editing/draft.ts';
 import { readIfThere } from './editing/files.ts';
 import { parseInput } from './input.ts';
 
@@ -21,10 +21,7 @@ export interface AdminOptions {
   readonly admin?: string;
 }
 
-interface AdminSettings {
-  readonly config: AdminConfig;
-  readonly draft: Draft;
-}
+type AdminSettings = LoadedConfig<AdminConfig>;
 
 export function loadAdminSettings(configFile: string): AdminSettings {
   const draft = new Draft(configFile);

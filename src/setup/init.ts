@@ -16,12 +16,8 @@ import { type FileWrite, ignoring, writeAll } from './editing/files.ts';
 import { agentUrl, parseInput, requireAgent } from './input.ts';
 import { CALLERS_POLICY, gatewayTemplate, policyTemplate, type TemplateValues } from './templates.ts';
 
-export interface InitOptions {
+export interface InitOptions extends Omit<TemplateValues, 'name' | 'upstream'> {
   readonly name?: string;
-  readonly card?: string;
-  readonly listen: string;
-  readonly admin: string;
-  readonly publicUrl?: string;
   /** Do not read the card. */
   readonly offline?: boolean;
 }
@@ -88,13 +84,10 @@ function parseTemplateValues(file: string, url: string, options: InitOptions): T
     throw new Error(`--listen ${listen} is not loopback, so say which URL callers use with --public-url`);
   }
   return {
+    ...options,
     name: parseInput('--name', name, options.name ?? 'agent'),
     upstream: url.replace(WELL_KNOWN_CARD, ''),
     card: card === undefined || /^https?:/i.test(card) ? card : relative(dirname(file), card),
-    listen,
-    admin,
-    publicUrl,
-    tls: SERVER_TLS,
   };
 }
 

@@ -1,5 +1,6 @@
 import { dirname, relative, sep } from 'node:path';
 import { fileURLToPath } from 'node:url';
+import { SERVER_TLS } from './certs/certificates.ts';
 import { escapeVariables, formatInline } from './editing/yaml-format.ts';
 
 /** The policy file that `caller add` writes to. */
@@ -15,11 +16,10 @@ function schemaLink(kind: 'gateway' | 'policy', file: string): string {
 export interface TemplateValues {
   readonly name: string;
   readonly upstream: string;
-  readonly card: string | undefined;
+  readonly card?: string;
   readonly listen: string;
   readonly admin: string;
-  readonly publicUrl: string | undefined;
-  readonly tls: object;
+  readonly publicUrl?: string;
 }
 
 export function gatewayTemplate(file: string, values: TemplateValues): string {
@@ -30,7 +30,7 @@ export function gatewayTemplate(file: string, values: TemplateValues): string {
 
 listen: ${yaml(values.listen)}
 ${publicUrl}  # the URL that callers use; localhost by default
-tls: ${yaml(values.tls)}
+tls: ${yaml(SERVER_TLS)}
 admin: { listen: ${yaml(values.admin)} }  # /metrics, /healthz and /readyz; keep it private
 
 agents:

@@ -17,9 +17,8 @@ const METHOD_EXISTS = new Set<unknown>([-32001, -32003, -32004, -32603]);
 export async function withDetectedVersion(config: Config, agent: string, card: Card): Promise<Card> {
   const [endpoint] = card.endpoints;
   if (!endpoint || 'protocolVersion' in card.source || 'supportedInterfaces' in card.source) return card;
-  const code = await withUpstream(config, agent, (upstream) => errorCode(upstream, endpoint.path)).catch(
-    () => undefined,
-  );
+  const ask = (upstream: Upstream): Promise<unknown> => errorCode(upstream, endpoint.path);
+  const code = await withUpstream(config, agent, ask).catch(() => undefined);
   return METHOD_EXISTS.has(code) ? { ...card, endpoints: [{ ...endpoint, version: '0.1' }] } : card;
 }
 

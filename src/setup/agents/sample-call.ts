@@ -43,12 +43,7 @@ function compose(name: OperationName, url: string, endpoint: Endpoint, params: o
   const versioned: Record<string, string> = version === '1.0' ? { 'A2A-Version': version } : {};
   const headers = { 'Content-Type': 'application/json', ...versioned };
   if (binding === 'jsonrpc') {
-    const envelope = {
-      jsonrpc: '2.0',
-      id: 1,
-      method: wire.method,
-      params: { ...(tenant && { tenant }), ...params },
-    };
+    const envelope = { jsonrpc: '2.0', id: 1, method: wire.method, params: { ...(tenant && { tenant }), ...params } };
     return { method: 'POST', url, headers, body: JSON.stringify(envelope) };
   }
   const base = url.replace(/\/$/, '') + (tenant ? `/${encodeURIComponent(tenant)}` : '');

@@ -1,7 +1,7 @@
 import { relative, resolve } from 'node:path';
 import type { Card } from '../../a2a/card.ts';
 import type { Action } from '../../a2a/operations.ts';
-import { BUILTIN_ISSUER, type Config } from '../../config/config.ts';
+import { allowRule, BUILTIN_ISSUER, type Config } from '../../config/config.ts';
 import { httpUrl, rate, scope } from '../../config/schema/values.ts';
 import { didYouMean } from '../../config/suggest.ts';
 import { quote } from '../../core/refusal.ts';
@@ -22,10 +22,7 @@ import {
 import { type AllowOption, addToPolicy, parseAllowOptions } from './grants.ts';
 import { type Access, describePush, type Onboarding, onboardingFor } from './onboarding.ts';
 
-export interface AddOptions {
-  readonly key?: boolean;
-  readonly oauth?: boolean;
-  readonly cert?: boolean;
+export interface AddOptions extends Partial<Record<'key' | 'oauth' | 'cert', boolean>> {
   /** A name in a certificate from the org's own CA. */
   readonly san?: string;
   /** That CA's file, relative to the working folder. */
@@ -46,7 +43,6 @@ export interface AddResult extends Secrets, EditResult {
   readonly policyFile: string | undefined;
   readonly agents: readonly Onboarding[];
   readonly notes: readonly string[];
-  readonly warnings: readonly string[];
 }
 
 export async function addCaller(configFile: string, id: string, options: AddOptions): Promise<AddResult> {
@@ -69,7 +65,8 @@ export async function addCaller(configFile: string, id: string, options: AddOpti
     const secrets = writeCaller(change, caller, options);
     if (scopes.length > 0) change.edit().set([...caller.path, 'scopes'], scopes);
     const actions: Action[] = ['send', 'read', 'cancel', 'card', ...(webhooks.length > 0 ? (['push'] as const) : [])];
-    const open = grants.length === 0 ? openAgents(config, caller) : [];
+    const isOpen = (agent: string): boolean => allowRule(config, agent, `${caller.org}/*`, 'all') !== undefined;
+    const open = grants.length === 0 ? Object.keys(config.agents).filter(isOpen) : [];
     const warnings = [
       ...plans.map((plan) => plan.warning),
       kindsOf(options).includes('cert') && certificateWarning(config),
@@ -83,7 +80,7 @@ export async function addCaller(configFile: string, id: string, options: AddOpti
       caller: id,
       ...secrets,
       scopes,
-      policyFile: addToPolicy(change, id, { grants, actions, quotas }),
+      policyFile: addToPolicy(change, id, grants, actions, quotas),
       agents: [
         ...plans.map((plan) => onboardingFor(config, id, secrets, plan)),
         ...open.map((agent) => ({ agent, url: agentUrl(config, agent) })),
@@ -209,12 +206,4 @@ async function readCardIfPossible({ config, draft }: LoadedConfig, agent: string
   const usable = { ...config, agents: { [agent]: { ...settings, upstreamAuth } } };
   const card = await tryReadCard(usable, agent);
   return card instanceof Error ? card : withDetectedVersion(usable, agent, card);
-}
-
-/** The agents that existing rules already allow to the caller's whole org, or to all callers. */
-function openAgents({ rules, agents }: Config, { org }: CallerName): string[] {
-  const open = rules.filter(
-    ({ allow, shadow, callers }) => allow && !shadow && (callers.includes(`${org}/*`) || callers.includes('all')),
-  );
-  return Object.keys(agents).filter((agent) => open.some((rule) => rule.agents?.includes(agent) ?? true));
 }

@@ -40,7 +40,7 @@ export function issueCredentials(
 
 /** Listed by fingerprint, not by name, so that a revoked certificate stays invalid if the name is used again. */
 function issueCertificate(change: ConfigEdit, caller: CallerName, days: number): ClientCertificate {
-  const { made, writes } = makeClientCertificate(change.config, { ...caller, days });
+  const { made, writes } = makeClientCertificate(change.config, caller, days);
   change.write(...writes);
   const gateway = change.edit();
   const caPath = ['orgs', caller.org, 'ca'];

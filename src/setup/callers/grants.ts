@@ -41,17 +41,13 @@ export function parseAllowOptions(config: Config, allowed: readonly string[]): A
   });
 }
 
-interface PolicyEntries {
-  readonly grants: readonly AllowOption[];
-  readonly actions: readonly Action[];
-  readonly quotas: readonly string[];
-}
-
 /** Writes a caller's rules and its limit, and returns the file that they went into. */
 export function addToPolicy(
   change: ConfigEdit,
   caller: string,
-  { grants, actions, quotas }: PolicyEntries,
+  grants: readonly AllowOption[],
+  actions: readonly Action[],
+  quotas: readonly string[],
 ): string | undefined {
   if (grants.length === 0 && quotas.length === 0) return undefined;
   const { config } = change;

@@ -3,18 +3,11 @@ import type { CallerConfig } from '../../config/schema/orgs.ts';
 import { formatInstant } from '../certs/certificates.ts';
 import { CREDENTIAL_FLAGS, CREDENTIAL_LISTS, type CredentialFlag } from './credentials.ts';
 
-export interface CredentialSummary {
-  readonly kind: CredentialFlag;
-  /** Enough to tell it from the caller's others. */
-  readonly label: string;
-  readonly expires?: string;
-}
-
-export interface CallerSummary {
+export interface CallerSummary extends Pick<CallerConfig, 'scopes'> {
   readonly caller: string;
   readonly external: boolean;
-  readonly scopes: readonly string[];
-  readonly credentials: readonly CredentialSummary[];
+  /** `label` tells a credential from the caller's others. */
+  readonly credentials: readonly { readonly kind: CredentialFlag; readonly label: string; readonly expires?: string }[];
 }
 
 export function listCallers(config: Config): CallerSummary[] {

@@ -8,6 +8,7 @@ import { simplestEndpoint } from '../agents/sample-call.ts';
 import { privateCaFile } from '../certs/certificates.ts';
 import { agentUrl, requireAgent } from '../input.ts';
 import type { Secrets } from './credentials.ts';
+import type { AllowOption } from './grants.ts';
 import { curlSnippet, type Example, type SdkSnippet, sdkSnippet } from './snippets.ts';
 
 /** What a new caller needs to know of one agent. */
@@ -19,10 +20,7 @@ export interface Onboarding {
   readonly note?: string;
 }
 
-export interface Access {
-  readonly agent: string;
-  /** Empty for the whole agent. */
-  readonly skills: readonly string[];
+export interface Access extends AllowOption {
   readonly card?: Card;
   readonly credentials?: CredentialChoice;
 }

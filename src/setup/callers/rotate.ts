@@ -26,7 +26,6 @@ export interface RotateResult extends Secrets, EditResult {
   readonly caller: string;
   /** When the last of the old credentials stops working, if any has an expiry. */
   readonly oldExpire: string | undefined;
-  readonly warnings: readonly string[];
 }
 
 export function rotateCaller(configFile: string, id: string, rotation: RotateOptions): Promise<RotateResult> {

@@ -8,23 +8,24 @@ import { bareHost } from '../../core/network.ts';
 import { parseCertificates } from '../../core/pem.ts';
 import { messageOf, quote } from '../../core/refusal.ts';
 import { type FileWrite, ignoring, readIfThere } from '../editing/files.ts';
-import { parseInput } from '../input.ts';
-import { bundle, createAuthority, fingerprintOf, issueClient, issueServer, type KeyedCertificate } from './x509.ts';
+import { type CallerName, parseInput } from '../input.ts';
+import { bundle, createAuthority, fingerprintOf, issue, type KeyedCertificate } from './x509.ts';
 
 export const SERVER_TLS = { cert: 'certs/server.pem', key: 'certs/server-key.pem' } as const;
 const SERVER_CA = 'certs/ca.pem';
 const AUTHORITY_DAYS = 3650;
 export const DEFAULT_DAYS = 365;
 
-type Place = Pick<Config, 'resolve'>;
-
 export const orgCaFile = (org: string): string => `certs/${org}-ca.pem`;
 export const keyFileOf = (certFile: string): string => certFile.replace(/\.pem$/, '-key.pem');
 
-/** The `--days` option. No certificate outlives its CA. */
+/** The `--days` option. A certificate ends earlier if its CA does. */
 export function parseDays(text: string | undefined): number {
   return text === undefined ? DEFAULT_DAYS : parseInput('--days', count, text);
 }
+
+/** A certificate, and the writes that put it on disk. */
+type Pending<T> = { readonly made: T; readonly writes: FileWrite[] };
 
 export interface ServerCertificate {
   readonly ca: string;
@@ -48,7 +49,7 @@ export function makeServerCertificate(
   config: Config,
   moreHosts: readonly string[],
   days: number,
-): { made: ServerCertificate; writes: FileWrite[] } {
+): Pending<ServerCertificate> {
   const invalid = moreHosts.find((host) => !isIP(host) && !/^(\*\.)?[a-z\d-]+(\.[a-z\d-]+)*$/i.test(host));
   if (invalid !== undefined) throw new Error(`--host ${quote(invalid)}: expected a host name or an IP address`);
   const publicHost = bareHost(new URL(config.publicUrl).hostname);
@@ -57,8 +58,8 @@ export function makeServerCertificate(
     (host) => host !== undefined,
   );
 
-  const { authority, writes } = openAuthority(config, SERVER_CA, 'a2a-gateway');
-  const issued = issueServer(authority, { org: 'a2a-gateway', name: 'server', days }, hosts);
+  const { made: authority, writes } = openAuthority(config, SERVER_CA, 'a2a-gateway');
+  const issued = issue(authority, { org: 'a2a-gateway', name: 'server', days }, 'serverAuth', hosts);
   const cert = config.resolve(SERVER_TLS.cert);
   const expires = expiryOf(new X509Certificate(issued.cert));
   return {
@@ -69,14 +70,15 @@ export function makeServerCertificate(
 
 /** A certificate from the org's CA, which is created if there is none. Its file names are unique. */
 export function makeClientCertificate(
-  place: Place,
-  { org, name, days }: { readonly org: string; readonly name: string; readonly days: number },
-): { made: ClientCertificate; writes: FileWrite[] } {
-  const { authority, writes } = openAuthority(place, orgCaFile(org), org);
-  const issued = issueClient(authority, { org, name, days }, `urn:a2a-gateway:caller:${org}/${name}`);
+  config: Config,
+  { org, name }: CallerName,
+  days: number,
+): Pending<ClientCertificate> {
+  const { made: authority, writes } = openAuthority(config, orgCaFile(org), org);
+  const issued = issue(authority, { org, name, days }, 'clientAuth', [`urn:a2a-gateway:caller:${org}/${name}`]);
   const certificate = new X509Certificate(issued.cert);
   const sha256 = fingerprintOf(certificate);
-  const base = place.resolve(`certs/${org}/${name}-${sha256.slice(0, 8)}`);
+  const base = config.resolve(`certs/${org}/${name}-${sha256.slice(0, 8)}`);
   const made = {
     cert: `${base}.pem`,
     key: keyFileOf(`${base}.pem`),
@@ -89,14 +91,14 @@ export function makeClientCertificate(
   return { made, writes: [...writes, ...filesOf(made.cert, issued), bundled] };
 }
 
-function openAuthority(place: Place, file: string, org: string): { authority: KeyedCertificate; writes: FileWrite[] } {
-  const path = place.resolve(file);
+function openAuthority(config: Config, file: string, org: string): Pending<KeyedCertificate> {
+  const path = config.resolve(file);
   const [cert, key] = [readIfThere(path), readIfThere(keyFileOf(path))];
-  const ignore = ignoring(place.resolve('certs'), ['*-key.pem', '*.p12']);
+  const ignore = ignoring(config.resolve('certs'), ['*-key.pem', '*.p12']);
   if (cert === undefined && key === undefined) {
     const name = `CA ${randomBytes(4).toString('hex')}`;
     const authority = createAuthority({ org, name, days: AUTHORITY_DAYS });
-    return { authority, writes: [...ignore, ...filesOf(path, authority)] };
+    return { made: authority, writes: [...ignore, ...filesOf(path, authority)] };
   }
   if (cert === undefined || key === undefined) {
     const [present, missing] = cert === undefined ? [keyFileOf(file), file] : [file, keyFileOf(file)];
@@ -107,7 +109,7 @@ function openAuthority(place: Place, file: string, org: string): { authority: Ke
   } catch (error) {
     throw new Error(`cannot issue a certificate from ${file}: ${messageOf(error)}`, { cause: error });
   }
-  return { authority: { cert, key }, writes: ignore };
+  return { made: { cert, key }, writes: ignore };
 }
 
 function checkAuthority(certificate: X509Certificate, key: string): void {

@@ -9,9 +9,7 @@ export interface ServerOptions {
   readonly replace: boolean;
 }
 
-export interface ServerTls extends ServerCertificate, EditResult {
-  readonly warnings: readonly string[];
-}
+type ServerTls = ServerCertificate & EditResult;
 
 /** Gives the gateway a certificate from its own CA, and turns TLS on if the config has no `tls` setting. */
 export function setUpServerTls(configFile: string, { hosts, days, replace }: ServerOptions): Promise<ServerTls> {

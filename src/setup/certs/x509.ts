@@ -26,19 +26,21 @@ export function createAuthority(subject: CertificateSubject): KeyedCertificate {
   ]);
 }
 
-export function issueServer(
+/** `names` are a server's host names and addresses, or a client's URIs. */
+export function issue(
   authority: KeyedCertificate,
   subject: CertificateSubject,
-  hosts: readonly string[],
+  purpose: 'serverAuth' | 'clientAuth',
+  names: readonly string[],
 ): KeyedCertificate {
-  const names = hosts.map((host) =>
-    isIP(host) ? { type: ALT_NAME.ip, ip: host } : { type: ALT_NAME.dns, value: host },
-  );
-  return create(subject, 2048, authority, leafExtensions('serverAuth', names));
-}
-
-export function issueClient(authority: KeyedCertificate, subject: CertificateSubject, uri: string): KeyedCertificate {
-  return create(subject, 2048, authority, leafExtensions('clientAuth', [{ type: ALT_NAME.uri, value: uri }]));
+  const type = purpose === 'serverAuth' ? ALT_NAME.dns : ALT_NAME.uri;
+  const altNames = names.map((value) => (isIP(value) ? { type: ALT_NAME.ip, ip: value } : { type, value }));
+  return create(subject, 2048, authority, [
+    { name: 'basicConstraints', critical: true, cA: false },
+    { name: 'keyUsage', critical: true, digitalSignature: true, keyEncipherment: true },
+    { name: 'extKeyUsage', [purpose]: true },
+    { name: 'subjectAltName', altNames },
+  ]);
 }
 
 /** AES rather than the RC2 of older tools, which OpenSSL 3 refuses to open. */
@@ -50,15 +52,6 @@ export function bundle({ cert, key }: KeyedCertificate, authority: KeyedCertific
 
 export function fingerprintOf(certificate: X509Certificate): string {
   return certificate.fingerprint256.replaceAll(':', '').toLowerCase();
-}
-
-function leafExtensions(purpose: 'serverAuth' | 'clientAuth', altNames: readonly object[]): object[] {
-  return [
-    { name: 'basicConstraints', critical: true, cA: false },
-    { name: 'keyUsage', critical: true, digitalSignature: true, keyEncipherment: true },
-    { name: 'extKeyUsage', [purpose]: true },
-    { name: 'subjectAltName', altNames },
-  ];
 }
 
 function create(

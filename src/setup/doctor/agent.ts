@@ -3,7 +3,7 @@ import ipaddr from 'ipaddr.js';
 import type { Card, Endpoint } from '../../a2a/card.ts';
 import { withQuery } from '../../bindings/binding.ts';
 import { parseCard } from '../../cards/parse.ts';
-import { anonymousRule, type Config } from '../../config/config.ts';
+import { allowRule, type Config } from '../../config/config.ts';
 import type { AgentConfig } from '../../config/schema/agent.ts';
 import { bareHost } from '../../core/network.ts';
 import { messageOf, quote } from '../../core/refusal.ts';
@@ -28,11 +28,10 @@ const DEFAULT_ENDPOINT: Endpoint = { binding: 'jsonrpc', version: '0.3', path: '
 
 /** Checks one agent as a caller would: through the gateway, and directly. */
 export async function checkAgent(
-  loaded: LoadedConfig,
+  { config, draft }: LoadedConfig,
   agent: string,
   testSend: TestSend | undefined,
 ): Promise<Finding[]> {
-  const { config, draft } = loaded;
   const settings = requireAgent(config, agent);
   const url = agentUrl(config, agent);
   const ca = privateCaFile(config);
@@ -118,7 +117,7 @@ function checkAnonymousCall(config: Config, agent: string, answer: ProbeResponse
   if (answer instanceof Error) return report.fail(`no answer to a call: ${answer.message}`);
   if (answer.status === 401) return report.ok('a call with no credential is refused');
   if (answer.status === 503) return report.note('not checked, since the gateway answers 503 for this agent');
-  const open = anonymousRule(config, agent);
+  const open = allowRule(config, agent, 'anonymous');
   return open && answer.status < 500
     ? report.note(`calls with no credential are let in by the rule ${open.name}`)
     : report.fail(`a call with no credential got HTTP ${answer.status}, not 401`);

@@ -48,6 +48,7 @@ export class ConfigEdit {
 export interface EditResult {
   /** Problems that the config had before the change, and still has. */
   readonly problems: readonly string[];
+  readonly warnings?: readonly string[];
 }
 
 /** Makes a change, one command at a time, and writes it only if it breaks nothing. */

@@ -55,8 +55,8 @@ export class Draft extends Sources {
   }
 }
 
-export interface LoadedConfig {
-  readonly config: Config;
+export interface LoadedConfig<Settings = Config> {
+  readonly config: Settings;
   readonly draft: Draft;
 }
 
