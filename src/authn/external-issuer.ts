@@ -75,7 +75,7 @@ export class ExternalIssuer {
     this.#client = new IssuerClient(settings);
     this.#metadata = new CachedDocument(() => this.#discover(), options);
     this.#keys = new CachedDocument(async () => {
-      const jwks: unknown = await this.#client.get(settings.jwksUrl ?? (await this.#endpoint('jwks_uri')));
+      const jwks: unknown = await this.#client.fetch(settings.jwksUrl ?? (await this.#endpoint('jwks_uri')));
       return createLocalJWKSet(jwks as JSONWebKeySet);
     }, options);
     this.ready = this.#refresh();

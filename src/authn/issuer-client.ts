@@ -1,6 +1,6 @@
 import { Agent } from 'undici';
 import { fetchWhole } from '../core/fetch.ts';
-import { isObject, type JsonObject } from '../core/json.ts';
+import { type JsonObject, parseObject } from '../core/json.ts';
 import { quote } from '../core/refusal.ts';
 import type { IssuerSettings } from './issuer-settings.ts';
 
@@ -32,7 +32,7 @@ export class IssuerClient {
     const { origin, pathname } = new URL(issuer);
     const path = pathname.replace(/\/$/, '');
     const at = async (url: string): Promise<{ url: string; metadata: JsonObject }> => {
-      const metadata = await this.get(url);
+      const metadata = await this.fetch(url);
       if (metadata.issuer === issuer) return { url, metadata };
       throw new Error(`${url} names the issuer ${quote(String(metadata.issuer))}, but the config has ${issuer}`);
     };
@@ -42,22 +42,19 @@ export class IssuerClient {
     });
   }
 
-  get(url: string): Promise<JsonObject> {
-    return this.#call(url, {});
-  }
-
   /** RFC 7662. The id and secret are form-encoded before they go into the header (RFC 6749 §2.3.1). */
   introspect(url: string, client: { clientId: string; clientSecret: string }, token: string): Promise<JsonObject> {
     const basic = btoa(`${encodeURIComponent(client.clientId)}:${encodeURIComponent(client.clientSecret)}`);
     const headers = { authorization: `Basic ${basic}`, 'content-type': 'application/x-www-form-urlencoded' };
-    return this.#call(url, headers, new URLSearchParams({ token, token_type_hint: 'access_token' }).toString());
+    return this.fetch(url, headers, new URLSearchParams({ token, token_type_hint: 'access_token' }).toString());
   }
 
   close(): Promise<void> {
     return this.#dispatcher.close();
   }
 
-  async #call(url: string, headers: Record<string, string>, body?: string): Promise<JsonObject> {
+  /** A GET, or a POST if there is a body. */
+  async fetch(url: string, headers: Record<string, string> = {}, body?: string): Promise<JsonObject> {
     const { origin, pathname, search } = new URL(url);
     const request = {
       origin,
@@ -69,12 +66,8 @@ export class IssuerClient {
     };
     const reply = await fetchWhole(this.#dispatcher, request, MAX_REPLY_BYTES);
     if (reply.status !== 200) throw new IssuerResponseError(`${url} answered ${reply.status}`, reply.status);
-    try {
-      const json: unknown = JSON.parse(new TextDecoder().decode(reply.body));
-      if (isObject(json)) return json;
-    } catch {
-      // The parser's message would quote the reply, which may echo a token.
-    }
+    const json = parseObject(new TextDecoder().decode(reply.body));
+    if (json) return json;
     throw new IssuerResponseError(`${url} did not answer with a JSON object`, reply.status);
   }
 }

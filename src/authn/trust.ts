@@ -9,9 +9,9 @@ import type { CredentialKind } from './credentials/kind.ts';
 import { compileIssuers, type IssuerSettings } from './issuer-settings.ts';
 import { TrustedProxies } from './proxies.ts';
 
-/** When a CA certificate or a revocation list expires. */
+/** When a certificate or a revocation list expires. */
 export interface Expiry {
-  readonly kind: 'ca' | 'crl';
+  readonly kind: string;
   readonly name: string;
   readonly at: number;
 }

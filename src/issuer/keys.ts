@@ -9,9 +9,7 @@ export interface SigningKey {
   readonly kid: string;
   readonly alg: 'ES256';
   readonly privateKey: KeyObject;
-}
-
-interface Generation extends SigningKey {
+  /** Its generation. */
   readonly number: number;
   /** When it starts to sign. */
   readonly from: number;
@@ -39,7 +37,7 @@ export class SigningKeys {
   /** How long a key still verifies after it has stopped signing. No token may be valid for longer. */
   readonly retentionMs: number;
   /** Oldest first. */
-  #generations: readonly Generation[] = [];
+  #generations: readonly SigningKey[] = [];
   #timer: NodeJS.Timeout | undefined;
 
   private constructor(
@@ -106,12 +104,12 @@ export class SigningKeys {
   }
 
   /** With rotation off, keys that were created while it was on are still loaded. */
-  async #hasSuccessor({ number }: Generation): Promise<boolean> {
+  async #hasSuccessor({ number }: SigningKey): Promise<boolean> {
     return this.options.rotationMs > 0 || (await this.records.get([recordKey(number + 1)]))[0] !== undefined;
   }
 
   /** Stores the key already in memory, if there is one, so that a store that lost its data gets the same keys back. */
-  async #claim(number: number, from: number): Promise<Generation> {
+  async #claim(number: number, from: number): Promise<SigningKey> {
     const held = this.#generations.find((generation) => generation.number === number);
     const record = await this.records.claim(recordKey(number), held?.record ?? newRecord(from));
     return record === held?.record ? held : readRecord(number, record);
@@ -127,7 +125,7 @@ function newRecord(from: number): string {
   return JSON.stringify({ from, pem: privateKey });
 }
 
-function readRecord(number: number, record: string): Generation {
+function readRecord(number: number, record: string): SigningKey {
   const { from, pem } = JSON.parse(record) as { from: number; pem: string };
   const privateKey = createPrivateKey(pem);
   const publicKey = createPublicKey(privateKey);

@@ -8,7 +8,7 @@ export class Leases {
   /** No lease expires before this time, so `count` can usually skip the scan. */
   #firstExpiry = Infinity;
 
-  constructor(saved: SavedLeases = []) {
+  constructor(saved: SavedLeases) {
     for (const [holder, until] of saved) this.hold(holder, until, true);
   }
 

@@ -1,45 +1,10 @@
-import { REASONS, type Reason } from '../core/refusal.ts';
+import { REASONS } from '../core/refusal.ts';
 import { escapeControlChars } from '../core/text.ts';
-import type { CallRecord, Outcome } from './record.ts';
+import type { CallRecord } from './record.ts';
 import { terminalLine } from './terminal.ts';
 
 /** The fields of an audit line. A field is absent if the call ended before its value was known. */
-export interface AuditEntry {
-  readonly id: string;
-  readonly time: string;
-  readonly outcome: Outcome;
-  readonly status: number;
-  readonly durationMs: number;
-  /** Present on a call that the gateway made itself. */
-  readonly initiator?: 'gateway';
-  readonly agent?: string;
-  readonly caller?: string;
-  readonly org?: string;
-  readonly credential?: string;
-  readonly address?: string;
-  readonly operation?: string;
-  readonly binding?: string;
-  readonly version?: string;
-  readonly skill?: string;
-  readonly taskId?: string;
-  readonly taskState?: string;
-  /** The rule that denied the call, or else the one that allowed it. */
-  readonly rule?: string;
-  readonly shadowed?: readonly string[];
-  readonly instance?: string;
-  readonly traceparent?: string;
-  readonly tokens?: number;
-  readonly tokensEstimated?: boolean;
-  readonly events?: number;
-  readonly firstEventMs?: number;
-  readonly reason?: Reason;
-  /** What the caller was told. */
-  readonly message?: string;
-  /** The limit that refused the call. */
-  readonly limit?: string;
-  readonly detail?: string;
-  readonly fix?: string;
-}
+export type AuditEntry = Readonly<ReturnType<typeof toEntry>>;
 
 const NAME_LENGTH = 200;
 const SENTENCE_LENGTH = 1000;
@@ -54,7 +19,7 @@ export function linePrefix(id: string): string {
   return `{"id":${JSON.stringify(id)}`;
 }
 
-function toEntry(record: CallRecord): AuditEntry {
+function toEntry(record: CallRecord) {
   const { refusal, shadowed, tokens, firstEventSeconds } = record;
   const by = refusal?.options.by;
   const codes = refusal && REASONS[refusal.reason];
@@ -76,6 +41,7 @@ function toEntry(record: CallRecord): AuditEntry {
     skill: truncate(record.skill),
     taskId: truncate(record.taskId),
     taskState: record.taskState,
+    /** The rule that denied the call, or else the one that allowed it. */
     rule: truncate(byLimit ? record.rule : (by ?? record.rule)),
     instance: truncate(record.instance),
     traceparent: truncate(record.traceparent),

@@ -1,3 +1,5 @@
+import { fnv1a } from '../core/text.ts';
+
 const SLOTS = 2 ** 18;
 
 /**
@@ -8,17 +10,10 @@ export class EndedTasks {
   readonly #hashes = new Int32Array(SLOTS);
 
   isNew(agent: string, taskId: string): boolean {
-    const hash = mix(mix(0x811c9dc5, agent), taskId);
+    const hash = fnv1a(taskId, fnv1a(agent));
     const slot = hash & (SLOTS - 1);
     const isNew = this.#hashes[slot] !== hash;
     this.#hashes[slot] = hash;
     return isNew;
   }
-}
-
-/** FNV-1a. */
-function mix(seed: number, text: string): number {
-  let hash = seed;
-  for (let index = 0; index < text.length; index++) hash = Math.imul(hash ^ text.charCodeAt(index), 0x01000193);
-  return hash;
 }

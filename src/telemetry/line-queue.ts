@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { SECOND } from '../core/clock.ts';
+import { SECOND, withTimeout } from '../core/clock.ts';
 import { messageOf } from '../core/refusal.ts';
 import type { Sink } from './sinks.ts';
 
@@ -71,9 +71,7 @@ export class LineQueue {
   async close(): Promise<void> {
     if (this.#closed) return;
     this.#closed = true;
-    let deadline: NodeJS.Timeout | undefined;
-    await Promise.race([this.#flushing, new Promise((resolve) => (deadline = setTimeout(resolve, CLOSE_MS)))]);
-    clearTimeout(deadline);
+    if (this.#flushing) await withTimeout(this.#flushing, CLOSE_MS, 'the sink is stuck').catch(() => {});
     this.dropped += this.#lines.splice(0).length;
     this.#closeSink(this.#sink);
   }

@@ -1,34 +1,16 @@
 import { setImmediate } from 'node:timers/promises';
+import type { Expiry } from '../authn/trust.ts';
+import type { QuotaGauge } from '../quota/quotas.ts';
+import type { InstanceStatus } from '../upstream/upstream.ts';
 import { ShardedRegistry } from './registry.ts';
 import { VERSION } from './version.ts';
-
-export interface QuotaReading {
-  readonly limit: string;
-  readonly kind: string;
-  readonly period: string;
-  readonly subject: string;
-  readonly used: number;
-  readonly allowed: number;
-}
-
-interface Expiry {
-  readonly kind: string;
-  readonly name: string;
-  /** Milliseconds since the epoch. */
-  readonly at: number;
-}
 
 const CIRCUIT_STATES = ['closed', 'open', 'half-open'] as const;
 
 /** The state that is read from the rest of the gateway at each scrape. */
 export interface MetricSources {
-  quotas(): Promise<readonly QuotaReading[]>;
-  instances(): readonly {
-    readonly agent: string;
-    readonly id: string;
-    readonly healthy: boolean;
-    readonly circuit: (typeof CIRCUIT_STATES)[number];
-  }[];
+  quotas(): Promise<readonly QuotaGauge[]>;
+  instances(): readonly (InstanceStatus & { readonly agent: string })[];
   /** One for every agent in the config. */
   cards(): readonly { readonly agent: string; readonly loaded: boolean; readonly held: boolean }[];
   expiries(): readonly Expiry[];
@@ -48,13 +30,9 @@ export async function renderReadings(sources: MetricSources): Promise<string> {
 
 async function readQuotas(registry: ShardedRegistry, sources: MetricSources): Promise<void> {
   const readable = registry.gauge('quota_readable', 'Whether this scrape could read quotas from the store.', []);
-  const used = registry.gauge('quota_used', 'How much of an allowance is spent.', [
-    'limit',
-    'kind',
-    'period',
-    'subject',
-  ]);
-  const allowed = registry.gauge('quota_limit', 'The size of an allowance.', ['limit', 'kind', 'period', 'subject']);
+  const names = ['limit', 'kind', 'period', 'subject'] as const;
+  const used = registry.gauge('quota_used', 'How much of an allowance is spent.', [...names]);
+  const allowed = registry.gauge('quota_limit', 'The size of an allowance.', [...names]);
   // A scrape must succeed while the store is down, because the other metrics matter most then.
   const quotas = await sources.quotas().catch(() => undefined);
   readable().set(quotas ? 1 : 0);

@@ -3,8 +3,8 @@ import type { Binding, Version } from '../a2a/operations.ts';
 import type { Refusal } from '../core/refusal.ts';
 
 /**
- * How a call ended. `agent_error` is the agent's own error reply, whatever its HTTP status; `refused` is the gateway
- * saying no; `failed` is a fault of the agent, the store or the gateway; `abandoned` is a caller that left first.
+ * How a call ended. `agent_error` is the agent's own error reply, whatever its HTTP status; `refused` is the gateway's
+ * refusal; `failed` is a fault of the agent, the store or the gateway; `abandoned` is a caller that left first.
  */
 export type Outcome = 'ok' | 'agent_error' | 'refused' | 'failed' | 'abandoned';
 
@@ -53,10 +53,7 @@ export class CallRecord {
   traceparent: string | undefined = undefined;
   instance: string | undefined = undefined;
 
-  /**
-   * @param id The request id.
-   * @param time When the call arrived, by the wall clock.
-   */
+  /** `id` is the request id, and `time` is when the call arrived, by the wall clock. */
   constructor(
     public id = '',
     public time = 0,

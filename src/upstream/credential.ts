@@ -1,13 +1,13 @@
 import { z } from 'zod';
 import type { OAuthClientConfig } from '../config/schema/upstream.ts';
 import { headerValue } from '../config/schema/values.ts';
-import { type Clock, MINUTE, SECOND } from '../core/clock.ts';
+import { MINUTE, SECOND } from '../core/clock.ts';
 import { type FetchResult, fetchSmall } from '../core/fetch.ts';
-import type { Log } from '../core/log.ts';
+import { parseObject } from '../core/json.ts';
 import { asRefusal, messageOf, Refusal } from '../core/refusal.ts';
 import { rejectedGateway } from './errors.ts';
 import { replaceHeader } from './headers.ts';
-import type { UpstreamSettings } from './settings.ts';
+import type { UpstreamOptions, UpstreamSettings } from './settings.ts';
 
 /** The gateway's own credential for an agent. */
 export interface UpstreamCredential {
@@ -17,12 +17,7 @@ export interface UpstreamCredential {
   invalidate(): void;
 }
 
-interface Options {
-  readonly log: Log;
-  readonly clock: Clock;
-}
-
-export function credentialFor(settings: UpstreamSettings, options: Options): UpstreamCredential {
+export function credentialFor(settings: UpstreamSettings, options: UpstreamOptions): UpstreamCredential {
   const { auth } = settings;
   if (typeof auth !== 'object') return { addTo: async (headers) => headers, invalidate() {} };
   if ('tokenUrl' in auth) return new ClientCredentials(auth, settings, options);
@@ -45,7 +40,7 @@ const errorResponse = z.object({ error: z.string().regex(/^\w{1,64}$/) });
 class ClientCredentials implements UpstreamCredential {
   readonly #client: OAuthClientConfig;
   readonly #settings: UpstreamSettings;
-  readonly #options: Options;
+  readonly #options: UpstreamOptions;
   #header = '';
   #renewAt = 0;
   #expiresAt = 0;
@@ -54,7 +49,7 @@ class ClientCredentials implements UpstreamCredential {
   #request: Promise<void> | undefined;
   #running = false;
 
-  constructor(client: OAuthClientConfig, settings: UpstreamSettings, options: Options) {
+  constructor(client: OAuthClientConfig, settings: UpstreamSettings, options: UpstreamOptions) {
     this.#client = client;
     this.#settings = settings;
     this.#options = options;
@@ -91,7 +86,7 @@ class ClientCredentials implements UpstreamCredential {
       throw this.#unavailable(`${where}: ${messageOf(error)}`);
     });
     if (status >= 500 || status === 429) throw this.#unavailable(`${where} answered ${status}`);
-    const json = parseJson(body);
+    const json = parseObject(body.toString());
     const token = tokenResponse.safeParse(json).data;
     if (status !== 200 || token === undefined) {
       const code = errorResponse.safeParse(json).data?.error ?? 'with no token';
@@ -133,14 +128,5 @@ class ClientCredentials implements UpstreamCredential {
       fix: `check agents.${agent}.upstreamAuth.tokenUrl`,
       retryAfterSeconds: 1,
     });
-  }
-}
-
-/** A parser's error would quote the body, which may hold a token. */
-function parseJson(body: Buffer): unknown {
-  try {
-    return JSON.parse(body.toString());
-  } catch {
-    return undefined;
   }
 }

@@ -25,7 +25,9 @@ export async function resolveInstances(url: URL, resolver: Resolver, timeoutMs: 
   const host = bareHost(url.hostname);
   const port = Number(url.port || (url.protocol === 'https:' ? 443 : 80));
   const name = formatAddress({ host, port });
-  const addresses = isIP(host) === 0 ? await addressesOf(host, resolver, timeoutMs) : [host];
+  const found = isIP(host) === 0 ? await resolveWithin(host, resolver, timeoutMs) : [host];
+  if (found.length === 0) throw new Error('it has no address');
+  const addresses = [...new Set(found)].toSorted();
   if (isIP(host) !== 0 || isLoopback(host)) return [{ id: name, url, host, port, addresses }];
   return groupByMachine(addresses).map((own) => ({ id: `${name}@${own[0]}`, url, host, port, addresses: own }));
 }
@@ -35,10 +37,4 @@ function groupByMachine(addresses: readonly string[]): string[][] {
   const v4 = addresses.filter((address) => isIP(address) === 4);
   const v6 = addresses.filter((address) => isIP(address) === 6);
   return v4.length === 1 ? [[...v4, ...v6]] : (v4.length > 0 ? v4 : v6).map((address) => [address]);
-}
-
-async function addressesOf(host: string, resolver: Resolver, timeoutMs: number): Promise<string[]> {
-  const addresses = await resolveWithin(host, resolver, timeoutMs);
-  if (addresses.length === 0) throw new Error('it has no address');
-  return [...new Set(addresses)].toSorted();
 }

@@ -14,27 +14,21 @@ interface Session {
   streams: number;
 }
 
-interface PoolOptions {
-  readonly origin: string;
-  readonly dial: () => Promise<Socket>;
-  readonly connectMs: number;
-  readonly idleMs: number;
-}
-
 /** gRPC calls to one port of one instance, using as many HTTP/2 sessions as the agent's stream limit requires. */
 export class Http2Pool {
-  readonly #options: PoolOptions;
   readonly #sessions = new Set<Session>();
   #opening: Promise<void> | undefined;
   #closed = false;
 
-  constructor(options: PoolOptions) {
-    this.#options = options;
-  }
+  constructor(
+    readonly origin: string,
+    readonly dial: () => Promise<Socket>,
+    readonly timeouts: { readonly connect: number; readonly agentIdle: number },
+  ) {}
 
   send(request: TransportRequest, listener: TransportListener): TransportStream {
     const call = new GrpcCall(listener);
-    this.#dispatch(call, request, performance.now() + this.#options.connectMs);
+    this.#dispatch(call, request, performance.now() + this.timeouts.connect);
     return call;
   }
 
@@ -70,9 +64,9 @@ export class Http2Pool {
 
   /** Waits for the agent's settings, so that no call is queued, or sent to a port that does not speak HTTP/2. */
   async #open(): Promise<void> {
-    const { origin, dial, connectMs, idleMs } = this.#options;
-    const socket = await dial();
-    const http2 = connect(origin, {
+    const { connect: connectMs, agentIdle: idleMs } = this.timeouts;
+    const socket = await this.dial();
+    const http2 = connect(this.origin, {
       createConnection: () => socket,
       maxSessionMemory: SESSION_MEMORY,
       settings: { enablePush: false },

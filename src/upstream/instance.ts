@@ -108,13 +108,8 @@ export class Instance {
   #grpcPool(port: number): Http2Pool {
     const known = this.#http2.get(port);
     if (known !== undefined) return known;
-    const { timeouts } = this.#options.settings;
-    const pool = new Http2Pool({
-      origin: `${this.address.url.protocol}//${formatAddress({ host: this.address.host, port })}`,
-      dial: () => this.#dial(port, 'h2'),
-      connectMs: timeouts.connect,
-      idleMs: timeouts.agentIdle,
-    });
+    const origin = `${this.address.url.protocol}//${formatAddress({ host: this.address.host, port })}`;
+    const pool = new Http2Pool(origin, () => this.#dial(port, 'h2'), this.#options.settings.timeouts);
     if (this.#closed) pool.close();
     this.#http2.set(port, pool);
     return pool;

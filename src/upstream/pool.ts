@@ -2,13 +2,12 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { createSecureContext, type SecureContext } from 'node:tls';
 import type { UpstreamConfig } from '../config/schema/upstream.ts';
 import { formatDuration, SECOND } from '../core/clock.ts';
-import type { Log } from '../core/log.ts';
 import type { Resolver } from '../core/network.ts';
 import { messageOf, Refusal } from '../core/refusal.ts';
 import { ConsulWatch } from './consul.ts';
-import { type InstanceAddress, resolveInstances } from './discovery.ts';
+import { type InstanceAddress, resolveInstances, systemResolver } from './discovery.ts';
 import { Instance, type InstanceOptions } from './instance.ts';
-import type { UpstreamSettings } from './settings.ts';
+import type { UpstreamOptions, UpstreamSettings } from './settings.ts';
 
 /** Keeps a Consul that answers at once from being asked in a tight loop. */
 const CONSUL_PAUSE_MS = 100;
@@ -30,12 +29,12 @@ export class UpstreamPool {
   #problem: string | undefined;
   #cursor = 0;
 
-  constructor(source: UpstreamConfig, settings: UpstreamSettings, { log, resolver }: { log: Log; resolver: Resolver }) {
+  constructor(source: UpstreamConfig, settings: UpstreamSettings, { log, resolver }: UpstreamOptions) {
     const { ca, cert, key } = settings.tls;
     let context: SecureContext | undefined;
     this.#options = { settings, log, tlsContext: () => (context ??= createSecureContext({ ca, cert, key })) };
     this.#source = Array.isArray(source) ? source : new ConsulWatch(source, settings.timeouts);
-    this.#resolver = resolver;
+    this.#resolver = resolver ?? systemResolver;
     this.ready = this.#discover();
     void this.#watch();
   }

@@ -4,7 +4,10 @@ import type { Problems } from '../config/problems.ts';
 import type { Limits, Timeouts } from '../config/schema/limits.ts';
 import type { UpstreamAuthConfig, UpstreamConfig } from '../config/schema/upstream.ts';
 import { type ClientTls, readAuthorities, readClientTls } from '../config/tls-files.ts';
+import type { Clock } from '../core/clock.ts';
 import type { Path } from '../core/json.ts';
+import type { Log } from '../core/log.ts';
+import type { Resolver } from '../core/network.ts';
 
 export interface UpstreamSettings {
   /** A hash of all the other fields. */
@@ -24,13 +27,20 @@ export interface UpstreamSettings {
   readonly timeouts: Pick<Timeouts, 'connect' | 'agentIdle' | 'reply' | 'healthCheck' | 'circuitOpen' | 'issuer'>;
 }
 
+export interface UpstreamOptions {
+  readonly log: Log;
+  readonly clock: Clock;
+  readonly resolver?: Resolver;
+}
+
 const FRAMING_HEADER = /^(host|content-length|transfer-encoding|connection|keep-alive|upgrade|expect|te)$/i;
 
+/** Makes no network request. `target` is the agent's own upstream, or one from its `skills.upstreams`. */
 export function compileSettings(
   config: Config,
   name: string,
   problems: Problems,
-  target: UpstreamConfig | undefined,
+  target?: UpstreamConfig,
 ): UpstreamSettings {
   const agent = config.agents[name];
   if (agent === undefined) throw new Error(`there is no agent named ${name}`);

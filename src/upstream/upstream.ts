@@ -1,15 +1,9 @@
 import type { Socket } from 'node:net';
-import type { Config } from '../config/config.ts';
-import type { Problems } from '../config/problems.ts';
 import type { UpstreamConfig } from '../config/schema/upstream.ts';
 import { besideSystemRoots } from '../config/tls-files.ts';
-import type { Clock } from '../core/clock.ts';
 import { type FetchResult, fetchSmall } from '../core/fetch.ts';
-import type { Log } from '../core/log.ts';
-import type { Resolver } from '../core/network.ts';
 import { Refusal } from '../core/refusal.ts';
-import { credentialFor, type UpstreamCredential } from './credential.ts';
-import { systemResolver } from './discovery.ts';
+import { credentialFor } from './credential.ts';
 import { unreachable } from './errors.ts';
 import {
   Exchange,
@@ -21,51 +15,41 @@ import {
 import { VIA } from './headers.ts';
 import type { InstanceStatus } from './instance.ts';
 import { UpstreamPool } from './pool.ts';
-import { compileSettings, type UpstreamSettings } from './settings.ts';
+import { compileSettings, type UpstreamOptions, type UpstreamSettings } from './settings.ts';
 
-export type { InstanceStatus, ReplyHandler, UpstreamCall, UpstreamRequest, UpstreamSettings };
-
-export interface UpstreamOptions {
-  readonly log: Log;
-  readonly clock: Clock;
-  readonly resolver?: Resolver;
-}
+export type { InstanceStatus, ReplyHandler, UpstreamCall, UpstreamOptions, UpstreamRequest, UpstreamSettings };
 
 /** The client for one agent, or for one skill's upstream. A reload keeps it if its settings have not changed. */
 export class Upstream {
-  /** Makes no network request. `target` is the agent's own upstream, or one from its `skills.upstreams`. */
-  static compile(config: Config, agentName: string, problems: Problems, target?: UpstreamConfig): UpstreamSettings {
-    return compileSettings(config, agentName, problems, target);
-  }
+  static readonly compile = compileSettings;
 
   readonly settings: UpstreamSettings;
   /** The path of the upstream's URL with no trailing slash, so empty at the root. */
   readonly basePath: string;
-  readonly #credential: UpstreamCredential;
   readonly #target: UpstreamTarget;
   /** The same as `#target`, unless `grpc.upstream` names another address. */
   readonly #grpcTarget: UpstreamTarget;
+  readonly #pools: readonly UpstreamPool[];
   #inFlight = 0;
 
-  constructor(settings: UpstreamSettings, { log, clock, resolver = systemResolver }: UpstreamOptions) {
+  constructor(settings: UpstreamSettings, options: UpstreamOptions) {
     this.settings = settings;
     this.basePath = settings.basePath;
-    this.#credential = credentialFor(settings, { log, clock });
+    const credential = credentialFor(settings, options);
     const targetFor = (source: UpstreamConfig): UpstreamTarget => ({
       settings,
-      pool: new UpstreamPool(source, settings, { log, resolver }),
-      credential: this.#credential,
-      release: () => {
-        this.#inFlight--;
-      },
+      pool: new UpstreamPool(source, settings, options),
+      credential,
+      release: () => void this.#inFlight--,
     });
     this.#target = targetFor(settings.source);
     this.#grpcTarget = settings.grpcUrl === undefined ? this.#target : targetFor([settings.grpcUrl]);
+    this.#pools = [...new Set([this.#target.pool, this.#grpcTarget.pool])];
   }
 
   /** Resolves after the first attempt at discovery, whether or not it found anything. */
   async ready(): Promise<void> {
-    await Promise.all(this.#pools().map((pool) => pool.ready));
+    await Promise.all(this.#pools.map((pool) => pool.ready));
   }
 
   /** Throws a refusal if the call cannot be attempted. Later errors go to the handler. */
@@ -80,7 +64,7 @@ export class Upstream {
 
   /** Returns a dedicated connection and the headers to send. It counts as a call in flight until it closes. */
   async connect(headers: readonly string[]): Promise<{ socket: Socket; headers: string[] }> {
-    const [authorized] = await Promise.all([this.#credential.addTo(headers), this.#target.pool.ready]);
+    const [authorized] = await Promise.all([this.#target.credential.addTo(headers), this.#target.pool.ready]);
     this.#assertCapacity();
     const { pool, release } = this.#target;
     const first = pool.choose(undefined, false);
@@ -110,7 +94,7 @@ export class Upstream {
     const trusted = url.href === cardUrl;
     return fetchSmall(url.origin, {
       path,
-      headers: trusted ? await this.#credential.addTo(flat) : flat,
+      headers: trusted ? await this.#target.credential.addTo(flat) : flat,
       connect: trusted ? { ca: besideSystemRoots(tls.ca), cert: tls.cert, key: tls.key } : {},
       timeoutMs: timeouts.reply,
     }).catch((error: unknown) => {
@@ -119,7 +103,7 @@ export class Upstream {
   }
 
   instances(): readonly InstanceStatus[] {
-    const all = this.#pools().flatMap((pool) => pool.instances.map((instance) => instance.status()));
+    const all = this.#pools.flatMap((pool) => pool.instances.map((instance) => instance.status()));
     return all.filter(({ id }, at) => all.findIndex((other) => other.id === id) === at);
   }
 
@@ -128,11 +112,7 @@ export class Upstream {
    * admitted before a reload and are sent only now; each closes its connection when it ends.
    */
   async close(): Promise<void> {
-    for (const pool of this.#pools()) pool.close();
-  }
-
-  #pools(): UpstreamPool[] {
-    return [...new Set([this.#target.pool, this.#grpcTarget.pool])];
+    for (const pool of this.#pools) pool.close();
   }
 
   #assertCapacity(): void {
@@ -152,7 +132,7 @@ export class Upstream {
   /** Tries instances in a fixed order, so that the card does not alternate between versions in a rolling update. */
   async #fetchFromInstance(path: string, headers: readonly string[], origin: string | undefined): Promise<FetchResult> {
     const { pool } = this.#target;
-    const [authorized] = await Promise.all([this.#credential.addTo(headers), pool.ready]);
+    const [authorized] = await Promise.all([this.#target.credential.addTo(headers), pool.ready]);
     const candidates = pool.instances.toSorted(
       (a, b) => Number(b.healthy) - Number(a.healthy) || Number(b.origin === origin) - Number(a.origin === origin),
     );
@@ -165,7 +145,7 @@ export class Upstream {
           connect: instance.connector,
           timeoutMs: this.settings.timeouts.reply,
         });
-        if (reply.status === 401) this.#credential.invalidate();
+        if (reply.status === 401) this.#target.credential.invalidate();
         return reply;
       } catch (error) {
         failure = unreachable(this.settings, instance.id, error);

@@ -7,8 +7,8 @@ import { messageOf } from '../../core/refusal.ts';
 import type { CertificateChain } from '../peer.ts';
 import type { Expiry } from '../trust.ts';
 import { parseRevocationLists, type RevocationList } from './crl.ts';
-import { type CertificateFields, readCertificateFields } from './fields.ts';
-import { isIssuedBy, type PathElement, pathError, signedPaths } from './path.ts';
+import { type CertificateFields, fieldsOf } from './fields.ts';
+import { isIssuedBy, pathError, signedPaths } from './path.ts';
 
 /** A chain that an org's CA signed. The dates are left to be checked on each request. */
 export interface ValidatedChain {
@@ -46,7 +46,6 @@ export class CertificateAuthority {
   /** The certificates that no other in the file signed. The rest are validated as intermediates. */
   readonly anchors: readonly X509Certificate[];
   readonly #lists = new Map<string, RevocationList[]>();
-  readonly #fields = new WeakMap<X509Certificate, CertificateFields>();
 
   constructor(config: Config, { name: org, ca: caFile, crl }: OrgEntry, problems: Problems) {
     const setting = ['orgs', org, 'ca'];
@@ -76,67 +75,50 @@ export class CertificateAuthority {
     );
     return this.anchors
       .flatMap((anchor) => [...signedPaths(leaf, [anchor], new Set(pool))])
-      .map((path) => {
-        const elements = path.map((certificate) => this.#element(certificate));
-        return this.#checkRevocation(leaf, elements, pathError(elements));
-      });
+      .map((path) => this.#checkRevocation(leaf, path, pathError(path)));
   }
 
   /** A pinned certificate needs no signature, but its issuer can still revoke it. */
   validatePinned({ leaf }: CertificateChain): ValidatedChain {
-    return this.#checkRevocation(leaf, [this.#element(leaf)], undefined);
+    return this.#checkRevocation(leaf, [leaf], undefined);
   }
 
-  #checkRevocation(leaf: X509Certificate, elements: readonly PathElement[], error: string | undefined): ValidatedChain {
+  #checkRevocation(leaf: X509Certificate, path: readonly X509Certificate[], error: string | undefined): ValidatedChain {
     let crlExpires = Number.POSITIVE_INFINITY;
     let revoked: string | undefined;
-    for (const [height, { fields }] of elements.entries()) {
-      const lists = this.#lists.get(fields.issuer.join());
+    for (const [height, { issuer, serial }] of path.map(fieldsOf).entries()) {
+      const lists = this.#lists.get(issuer.join());
       if (!lists) continue;
       crlExpires = Math.min(crlExpires, currentUntil(lists));
-      if (lists.some(({ serials }) => serials.has(fields.serial))) {
+      if (lists.some(({ serials }) => serials.has(serial))) {
         revoked ??= `${height === 0 ? 'it' : 'a CA above it'} has been revoked`;
       }
     }
-    const path = elements.map(({ certificate }) => certificate);
-    return { path, leaf: this.#element(leaf).fields, crlExpires, error: revoked ?? error };
-  }
-
-  #element(certificate: X509Certificate): PathElement {
-    const fields = this.#fields.get(certificate) ?? readCertificateFields(certificate);
-    this.#fields.set(certificate, fields);
-    return { certificate, fields };
+    return { path, leaf: fieldsOf(leaf), crlExpires, error: revoked ?? error };
   }
 
   #addLists(config: Config, file: string, index: number, problems: Problems): void {
     const setting = ['orgs', this.org, 'crl', index];
+    const place = config.at(...setting);
     const bytes = config.read(file, setting);
     if (!bytes) return;
     let lists: RevocationList[];
     try {
       lists = parseRevocationLists(bytes);
     } catch (error) {
-      problems.add(
-        config.at(...setting),
-        `${file} is not a revocation list (${messageOf(error)}); expected PEM or DER`,
-      );
+      problems.add(place, `${file} is not a revocation list (${messageOf(error)}); expected PEM or DER`);
       return;
     }
 
     for (const list of lists) {
-      if (list.unusable) {
-        problems.add(config.at(...setting), `${file} holds ${list.unusable}; expected the CA's own complete list`);
-      }
-      const signers = this.certificates.filter((own) => this.#element(own).fields.subject.join() === list.issuer);
+      if (list.unusable) problems.add(place, `${file} holds ${list.unusable}; expected the CA's own complete list`);
+      const signers = this.certificates.filter((own) => fieldsOf(own).subject.join() === list.issuer);
       if (signers.length === 0) {
         // It may be from an intermediate that only clients send. A list only revokes, so it is safe to use unverified.
         const advice = 'if it is from an intermediate, add that certificate to the file';
-        problems.warn(config.at(...setting), `the issuer of ${file} is not in the ca of ${this.org}; ${advice}`);
+        problems.warn(place, `the issuer of ${file} is not in the ca of ${this.org}; ${advice}`);
       } else if (!signers.some(list.isSignedBy)) {
-        problems.add(
-          config.at(...setting),
-          `${file} is not signed by the ca of ${this.org}; get the list from that CA`,
-        );
+        problems.add(place, `${file} is not signed by the ca of ${this.org}; get the list from that CA`);
       }
       this.#lists.set(list.issuer, [...(this.#lists.get(list.issuer) ?? []), list]);
     }

@@ -3,29 +3,7 @@ import { AsnConvert } from '@peculiar/asn1-schema';
 import * as asn from '@peculiar/asn1-x509';
 
 /** What path validation needs from a certificate and node:crypto does not show. */
-export interface CertificateFields {
-  /** Relative names, most general first, in a form fit for comparing. */
-  readonly subject: readonly string[];
-  readonly issuer: readonly string[];
-  /** Subject and issuer are one name, as when a CA changes its key. */
-  readonly selfIssued: boolean;
-  readonly serial: string;
-  readonly commonNames: readonly string[];
-  /** Those in the subject, where older certificates put them. */
-  readonly emailAddresses: readonly string[];
-  readonly altNames: readonly asn.GeneralName[];
-  readonly signatureAlgorithm: asn.AlgorithmIdentifier;
-  /** Infinite where the certificate sets no limit, as are the counts in the policy extensions. */
-  readonly pathLength: number;
-  /** False only if a key usage extension rules it out. */
-  readonly maySign: boolean;
-  readonly nameConstraints: asn.NameConstraints | undefined;
-  readonly policies: readonly string[];
-  readonly policyMappings: readonly asn.PolicyMapping[];
-  readonly policyConstraints: { readonly requireExplicitPolicy: number; readonly inhibitPolicyMapping: number };
-  readonly inhibitAnyPolicy: number;
-  readonly unknownCritical: string | undefined;
-}
+export type CertificateFields = Readonly<ReturnType<typeof parseFields>>;
 
 const COMMON_NAME = '2.5.4.3';
 const EMAIL_ADDRESS = '1.2.840.113549.1.9.1';
@@ -43,8 +21,16 @@ const UNDERSTOOD = new Set([
   asn.id_ce_inhibitAnyPolicy,
 ]);
 
-/** Takes about a millisecond, so it is for certificates whose signatures have already been checked. */
-export function readCertificateFields(certificate: X509Certificate): CertificateFields {
+const parsed = new WeakMap<X509Certificate, CertificateFields>();
+
+/** The first call takes about a millisecond, so it is for certificates whose signatures have already been checked. */
+export function fieldsOf(certificate: X509Certificate): CertificateFields {
+  const fields = parsed.get(certificate) ?? parseFields(certificate);
+  parsed.set(certificate, fields);
+  return fields;
+}
+
+function parseFields(certificate: X509Certificate) {
   const { tbsCertificate: body, signatureAlgorithm } = AsnConvert.parse(certificate.raw, asn.Certificate);
   const extensions = [...(body.extensions ?? [])];
   const extension = <T>(id: string, type: new () => T): T | undefined => {
@@ -58,29 +44,27 @@ export function readCertificateFields(certificate: X509Certificate): Certificate
   return {
     subject,
     issuer,
+    /** Subject and issuer are one name, as when a CA changes its key. */
     selfIssued: subject.join() === issuer.join(),
     serial: serialOf(body.serialNumber),
     commonNames: attributes(body.subject, COMMON_NAME),
+    /** Those in the subject, where older certificates put them. */
     emailAddresses: attributes(body.subject, EMAIL_ADDRESS),
     altNames: [...(extension(asn.id_ce_subjectAltName, asn.SubjectAlternativeName) ?? [])],
     signatureAlgorithm,
-    pathLength: Number(
-      extension(asn.id_ce_basicConstraints, asn.BasicConstraints)?.pathLenConstraint ?? Number.POSITIVE_INFINITY,
-    ),
+    pathLength: Number(extension(asn.id_ce_basicConstraints, asn.BasicConstraints)?.pathLenConstraint ?? Infinity),
     maySign: usage === undefined || (usage & asn.KeyUsageFlags.digitalSignature) !== 0,
     nameConstraints: extension(asn.id_ce_nameConstraints, asn.NameConstraints),
     policies: [...policies].map(({ policyIdentifier }) => policyIdentifier),
     policyMappings: [...(extension(asn.id_ce_policyMappings, asn.PolicyMappings) ?? [])],
-    policyConstraints: {
-      requireExplicitPolicy: limitOf(limits?.requireExplicitPolicy),
-      inhibitPolicyMapping: limitOf(limits?.inhibitPolicyMapping),
-    },
+    requireExplicitPolicy: limitOf(limits?.requireExplicitPolicy),
+    inhibitPolicyMapping: limitOf(limits?.inhibitPolicyMapping),
     inhibitAnyPolicy: limitOf(extension(asn.id_ce_inhibitAnyPolicy, asn.InhibitAnyPolicy)?.value),
     unknownCritical: extensions.find(({ critical, extnID }) => critical && !UNDERSTOOD.has(extnID))?.extnID,
   };
 }
 
-/** Names compare without regard to string type, case or spacing (RFC 5280 §7.1). */
+/** The parts of a name, most general first, without differences of string type, case or spacing (RFC 5280 §7.1). */
 export function relativeNames(name: asn.Name): string[] {
   const fold = ({ type, value }: asn.AttributeTypeAndValue): string =>
     `${type}=${value.toString().normalize('NFKC').trim().replace(/\s+/g, ' ').toLowerCase()}`;

@@ -1,13 +1,8 @@
 import type { X509Certificate } from 'node:crypto';
-import type { CertificateFields } from './fields.ts';
+import { fieldsOf } from './fields.ts';
 import { meetsNameConstraints } from './name-constraints.ts';
 import { meetsPolicyConstraints } from './policies.ts';
 import { isStrongSignature, weakKeyIn } from './strength.ts';
-
-export interface PathElement {
-  readonly certificate: X509Certificate;
-  readonly fields: CertificateFields;
-}
 
 const CLIENT_AUTH = '1.3.6.1.5.5.7.3.2';
 
@@ -34,11 +29,13 @@ export function* signedPaths(
 }
 
 /** What is wrong with a signed path, leaf first, apart from dates and revocation (RFC 5280 §6.1). */
-export function pathError(path: readonly PathElement[]): string | undefined {
-  for (const [height, { certificate, fields }] of path.entries()) {
+export function pathError(path: readonly X509Certificate[]): string | undefined {
+  const allFields = path.map(fieldsOf);
+  for (const [height, certificate] of path.entries()) {
+    const fields = fieldsOf(certificate);
     const who = height === 0 ? 'it' : 'a CA above it';
     // A CA's certificate for its own new key counts toward neither the length nor the name constraints.
-    const below = path.slice(0, height).flatMap((link, at) => (at > 0 && link.fields.selfIssued ? [] : link.fields));
+    const below = allFields.slice(0, height).filter(({ selfIssued }, at) => at === 0 || !selfIssued);
     // Node's `keyUsage` is the extended key usage.
     const purposes: readonly string[] | undefined = certificate.keyUsage;
     const { nameConstraints, pathLength } = fields;
@@ -51,16 +48,11 @@ export function pathError(path: readonly PathElement[]): string | undefined {
     if (height < path.length - 1 && !isStrongSignature(fields.signatureAlgorithm)) {
       return `${who} is signed with SHA-1 or another weak algorithm`;
     }
-    if (below.length - 1 > pathLength) {
-      return 'its chain is longer than a CA above it allows';
-    }
+    if (below.length - 1 > pathLength) return 'its chain is longer than a CA above it allows';
     if (nameConstraints && !below.every((lower, at) => meetsNameConstraints(lower, nameConstraints, at === 0))) {
       return 'it has a name that a CA above it may not vouch for';
     }
   }
-  const downward = path
-    .slice(0, -1)
-    .map(({ fields }) => fields)
-    .reverse();
+  const downward = allFields.slice(0, -1).reverse();
   return meetsPolicyConstraints(downward) ? undefined : 'it lacks a certificate policy that a CA above it requires';
 }

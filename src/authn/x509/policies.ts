@@ -12,7 +12,7 @@ export function meetsPolicyConstraints(path: readonly CertificateFields[]): bool
   // How many more certificates may go without a policy, map policies, and assert any policy.
   let [optional, mapping, wildcard] = [path.length + 1, path.length + 1, path.length + 1];
   for (const [depth, certificate] of path.entries()) {
-    const { policyMappings, policyConstraints, inhibitAnyPolicy } = certificate;
+    const { policyMappings, requireExplicitPolicy, inhibitPolicyMapping, inhibitAnyPolicy } = certificate;
     const isLeaf = depth === path.length - 1;
     const step = certificate.selfIssued && !isLeaf ? 0 : 1;
     policies = narrowed(policies, certificate.policies, wildcard > 0 || step === 0);
@@ -20,8 +20,8 @@ export function meetsPolicyConstraints(path: readonly CertificateFields[]): bool
       if (policyMappings.some((pair) => Object.values(pair).includes(ANY_POLICY))) return false;
       policies = mapped(policies, policyMappings, mapping > 0);
     }
-    optional = Math.min(optional - step, policyConstraints.requireExplicitPolicy);
-    mapping = Math.min(mapping - step, policyConstraints.inhibitPolicyMapping);
+    optional = Math.min(optional - step, requireExplicitPolicy);
+    mapping = Math.min(mapping - step, inhibitPolicyMapping);
     wildcard = Math.min(wildcard - step, inhibitAnyPolicy);
   }
   return optional > 0 || policies.size > 0;

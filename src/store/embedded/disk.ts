@@ -71,7 +71,7 @@ export class Disk {
     }
   }
 
-  /** Follow with `commit`. */
+  /** The change is not written until `commit` is called. */
   put(key: string, value: string, expires?: number): void {
     this.#queued.set(key, `${expires ?? ''}|${value}`);
   }
@@ -89,7 +89,7 @@ export class Disk {
     return this.#next;
   }
 
-  /** Whether a change to this key is still on its way to the disk. */
+  /** Whether a change to this key has not been written yet. */
   isPending(key: string): boolean {
     return this.#queued.has(key) || this.#writing.has(key);
   }
@@ -98,7 +98,10 @@ export class Disk {
     if (this.#failure) throw storeUnavailable(this.#failure);
   }
 
-  /** Deletes the expired keys among the next ones. Returns their fraction, or `undefined` at the end of a pass. */
+  /**
+   * Reads the next `SWEEP_STEP` keys and deletes those that have expired. Returns the fraction that it deleted, or
+   * `undefined` after the last key.
+   */
   async sweep(): Promise<number | undefined> {
     const entries = await this.#db.iterator({ gt: this.#sweptTo, limit: SWEEP_STEP, fillCache: false }).all();
     // The iterator reads a snapshot, so check that the key has not been written since.

@@ -1,3 +1,5 @@
+import { fnv1a } from '../../core/text.ts';
+
 /** A Redis Cluster hash tag. Keys with the same tag are in the same slot, and can be sent in one batch. */
 export const METER_TAG = '{q}';
 const RECORD_TAGS = Array.from({ length: 16 }, (_, shard) => `{r${shard}}`);
@@ -18,11 +20,7 @@ export class KeyLayout {
   }
 
   tagOf(recordKey: string): string {
-    if (!this.#sharded) return METER_TAG;
-    // FNV-1a. It is part of the storage format.
-    let hash = 0x811c9dc5;
-    for (let at = 0; at < recordKey.length; at++) hash = Math.imul(hash ^ recordKey.charCodeAt(at), 0x01000193);
-    return RECORD_TAGS[hash >>> 28] ?? METER_TAG;
+    return this.#sharded ? (RECORD_TAGS[fnv1a(recordKey) >>> 28] ?? METER_TAG) : METER_TAG;
   }
 
   record(tag: string, key: string): string {
