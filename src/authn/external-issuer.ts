@@ -130,25 +130,19 @@ export class ExternalIssuer {
       throw this.#toRefusal(error);
     });
 
-    const type = String(protectedHeader.typ ?? 'JWT').toLowerCase();
-    if (
-      !/^(application\/)?at\+jwt$/.test(type) &&
-      (PROVIDERS[provider].requiresTyp || !/^(application\/)?jwt$/.test(type))
-    ) {
+    const type = String(protectedHeader.typ ?? 'JWT');
+    const accepted = PROVIDERS[provider].requiresTyp ? /^(application\/)?at\+jwt$/i : /^(application\/)?(at\+)?jwt$/i;
+    if (!accepted.test(type)) {
       throw badCredential('the token is not an access token: its typ is not at+jwt', { fix: this.#providerFix() });
     }
-    return this.#toAccessToken(
-      payload,
-      Math.min(now + timeouts.jwksCooldown, this.#keys.fetchedAt + timeouts.jwksStale),
-    );
+    const staleAt = Math.min(now + timeouts.jwksCooldown, this.#keys.fetchedAt + timeouts.jwksStale);
+    return this.#toAccessToken(payload, staleAt);
   }
 
   /** Tokens from throttled addresses are queued, so that a flood of invalid tokens does not reach the issuer. */
   async #introspect(text: string, isThrottled: boolean): Promise<AccessToken> {
     const { issuer, audience, timeouts } = this.settings;
-    const claims = await (isThrottled
-      ? this.#enqueue(() => this.#requestIntrospection(text))
-      : this.#requestIntrospection(text));
+    const claims = await (isThrottled ? this.#enqueueIntrospection(text) : this.#requestIntrospection(text));
     if (claims.active !== true) throw badCredential('the token is unknown, expired or revoked');
     if ((claims.iss ?? issuer) !== issuer) throw badCredential('the token is from another issuer');
     if (![claims.aud].flat().some((named) => typeof named === 'string' && audience.includes(named))) {
@@ -232,7 +226,7 @@ export class ExternalIssuer {
     }
   }
 
-  #enqueue(call: () => Promise<JsonObject>): Promise<JsonObject> {
+  #enqueueIntrospection(text: string): Promise<JsonObject> {
     const busy = (): Refusal => this.#unavailable('too many tokens from throttled addresses await introspection');
     if (this.#waiting >= THROTTLED_QUEUE.waiting) throw busy();
     const deadline = performance.now() + this.settings.timeouts.issuer;
@@ -241,7 +235,7 @@ export class ExternalIssuer {
       this.#waiting--;
       if (performance.now() > deadline) throw busy();
       await sleep(THROTTLED_QUEUE.gapMs);
-      return call();
+      return this.#requestIntrospection(text);
     });
     this.#queue = turn.catch(() => undefined);
     return turn;

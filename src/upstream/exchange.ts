@@ -5,15 +5,11 @@ import { VIA } from './headers.ts';
 import type { Instance } from './instance.ts';
 import type { UpstreamPool } from './pool.ts';
 import type { UpstreamSettings } from './settings.ts';
-import type { ReplyHeaders, TransportListener, TransportStream } from './transport.ts';
+import type { ReplyHeaders, TransportListener, TransportRequest, TransportStream } from './transport.ts';
 
-export interface UpstreamRequest {
-  readonly method: string;
-  /** With its query. */
-  readonly path: string;
+export interface UpstreamRequest extends Omit<TransportRequest, 'headers'> {
   /** Flat, lower-case and end-to-end only. `host`, `via`, the length and the gateway's credential are added. */
   readonly headers: readonly string[];
-  readonly body: Buffer | null;
   /** Present for gRPC. 0 means the upstream's own port. */
   readonly grpcPort?: number | undefined;
   /** The instance that created the task or context that the call refers to. */

@@ -3,6 +3,7 @@ export type ReplyHeaders = Record<string, string | string[] | undefined>;
 /** An outgoing request, with every header but `host` and the length. */
 export interface TransportRequest {
   readonly method: string;
+  /** With its query. */
   readonly path: string;
   readonly headers: string[];
   readonly body: Buffer | null;

@@ -55,9 +55,8 @@ export class Upstream {
   /** Throws a refusal if the call cannot be attempted. Later errors go to the handler. */
   send(request: UpstreamRequest, handler: ReplyHandler): UpstreamCall {
     const target = request.grpcPort === undefined ? this.#target : this.#grpcTarget;
-    const ownPort = target !== this.#target;
     this.#assertCapacity();
-    const exchange = new Exchange(target, ownPort ? { ...request, grpcPort: 0 } : request, handler);
+    const exchange = new Exchange(target, target === this.#target ? request : { ...request, grpcPort: 0 }, handler);
     this.#inFlight++;
     return exchange;
   }

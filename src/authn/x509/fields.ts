@@ -76,11 +76,10 @@ export function serialOf(integer: ArrayBuffer): string {
 }
 
 function attributes(name: asn.Name, wanted: string): string[] {
-  return [...name].flatMap((part) =>
-    [...part].filter(({ type }) => type === wanted).map(({ value }) => value.toString()),
-  );
+  return [...name].flat().flatMap(({ type, value }) => (type === wanted ? value.toString() : []));
 }
 
+/** Infinite where the certificate sets no limit. */
 function limitOf(integer: ArrayBuffer | undefined): number {
   return integer ? Number(`0x0${serialOf(integer)}`) : Number.POSITIVE_INFINITY;
 }

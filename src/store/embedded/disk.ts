@@ -59,13 +59,11 @@ export class Disk {
     return stored === undefined || this.#hasExpired(stored) ? undefined : contentOf(stored);
   }
 
-  /** Every live entry whose key begins with `prefix`, by the rest of its key. */
+  /** Every entry whose key begins with `prefix`, by the rest of its key. It is for entries that never expire. */
   async list(prefix: string): Promise<[string, string][]> {
     try {
       const entries = await this.#db.iterator({ gte: prefix, lt: `${prefix}\u{10ffff}` }).all();
-      return entries
-        .filter(([, stored]) => !this.#hasExpired(stored))
-        .map(([key, stored]) => [key.slice(prefix.length), contentOf(stored)]);
+      return entries.map(([key, stored]) => [key.slice(prefix.length), contentOf(stored)]);
     } catch (error) {
       throw storeUnavailable(error);
     }

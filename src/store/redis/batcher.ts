@@ -21,10 +21,9 @@ interface PendingCall {
 
 type Reply = [now: number, ...results: [ok: 0 | 1, result: unknown][]];
 
-interface ScriptClient {
-  readonly status: string;
+type ScriptClient = RedisClient & {
   runBatch(keyCount: number, keys: string[], args: ScriptArgument[]): Promise<Reply>;
-}
+};
 
 /** Limits how long one script blocks the server's other clients. */
 const MAX_BATCH = 256;
@@ -44,7 +43,7 @@ export class Batcher {
 
   constructor(client: RedisClient, timeoutMs: number, context: StoreContext, onFailure: (error: unknown) => void) {
     client.defineCommand('runBatch', { lua: SCRIPT });
-    this.#client = client as RedisClient & ScriptClient;
+    this.#client = client as ScriptClient;
     this.#timeoutMs = timeoutMs;
     this.#context = context;
     this.#onFailure = onFailure;

@@ -22,15 +22,15 @@ export function describeRedis({ url, cluster, sentinels = [] }: RedisConfig): st
 export async function connect(config: Config, redis: RedisConfig): Promise<RedisClient> {
   const client = createClient(config, redis);
   let lastError: unknown = new Error('it did not answer');
-  client.on('error', (error: Error & { lastNodeError?: Error }) => {
-    lastError = error.lastNodeError ?? error;
-  });
   let timer: NodeJS.Timeout | undefined;
   const ready = await new Promise<boolean>((resolve) => {
     timer = setTimeout(resolve, START_TIMEOUT, false);
     client.once('ready', () => resolve(true));
-    // Keep waiting for a server that is starting, but fail at once on a wrong password or certificate.
-    client.on('error', () => /WRONGPASS|NOAUTH|certificate/i.test(messageOf(lastError)) && resolve(false));
+    client.on('error', (error: Error & { lastNodeError?: Error }) => {
+      lastError = error.lastNodeError ?? error;
+      // Keep waiting for a server that is starting, but fail at once on a wrong password or certificate.
+      if (/WRONGPASS|NOAUTH|certificate/i.test(messageOf(lastError))) resolve(false);
+    });
   });
   clearTimeout(timer);
   if (ready) return client;
