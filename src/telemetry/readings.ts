@@ -1,15 +1,17 @@
 import { setImmediate } from 'node:timers/promises';
 import type { Expiry } from '../authn/trust.ts';
-import type { QuotaGauge } from '../quota/quotas.ts';
 import type { InstanceStatus } from '../upstream/upstream.ts';
 import { ShardedRegistry } from './registry.ts';
 import { VERSION } from './version.ts';
 
 const CIRCUIT_STATES = ['closed', 'open', 'half-open'] as const;
+const QUOTA_LABELS = ['limit', 'kind', 'period', 'subject'] as const;
+
+type QuotaReading = Record<(typeof QUOTA_LABELS)[number], string> & { used: number; allowed: number };
 
 /** The state that is read from the rest of the gateway at each scrape. */
 export interface MetricSources {
-  quotas(): Promise<readonly QuotaGauge[]>;
+  quotas(): Promise<readonly QuotaReading[]>;
   instances(): readonly (InstanceStatus & { readonly agent: string })[];
   /** One for every agent in the config. */
   cards(): readonly { readonly agent: string; readonly loaded: boolean; readonly held: boolean }[];
@@ -30,9 +32,8 @@ export async function renderReadings(sources: MetricSources): Promise<string> {
 
 async function readQuotas(registry: ShardedRegistry, sources: MetricSources): Promise<void> {
   const readable = registry.gauge('quota_readable', 'Whether this scrape could read quotas from the store.', []);
-  const names = ['limit', 'kind', 'period', 'subject'] as const;
-  const used = registry.gauge('quota_used', 'How much of an allowance is spent.', [...names]);
-  const allowed = registry.gauge('quota_limit', 'The size of an allowance.', [...names]);
+  const used = registry.gauge('quota_used', 'How much of an allowance is spent.', [...QUOTA_LABELS]);
+  const allowed = registry.gauge('quota_limit', 'The size of an allowance.', [...QUOTA_LABELS]);
   // A scrape must succeed while the store is down, because the other metrics matter most then.
   const quotas = await sources.quotas().catch(() => undefined);
   readable().set(quotas ? 1 : 0);
