@@ -40,7 +40,7 @@ export class Upstream {
       settings,
       pool: new UpstreamPool(source, settings, options),
       credential,
-      release: () => void this.#inFlight--,
+      release: () => this.#inFlight--,
     });
     this.#target = targetFor(settings.source);
     this.#grpcTarget = settings.grpcUrl === undefined ? this.#target : targetFor([settings.grpcUrl]);
