@@ -13,7 +13,8 @@ export default function setup() {
   if (skipped && process.env.CI) throw new Error(`CI may skip nothing, but cannot test:\n  ${skipped}`);
 
   const build = resolve(mkdtempSync('.test-build-'));
-  execFileSync('node_modules/.bin/tsc', ['--noCheck', '--outDir', build], { stdio: 'inherit' });
+  const sourceMaps = process.env.NODE_V8_COVERAGE ? ['--sourceMap'] : [];
+  execFileSync('node_modules/.bin/tsc', ['--noCheck', '--outDir', build, ...sourceMaps], { stdio: 'inherit' });
   process.env.A2A_GATEWAY_BIN = `${build}/cli/main.js`;
   const scratch = mkdtempSync(join(tmpdir(), 'a2a-gateway-test-'));
   process.env.A2A_TEST_TMP = scratch;
