@@ -17,14 +17,28 @@ export function run(program: string, args: string[], input?: string) {
 
 export const checkMetrics = (text: string) => run('promtool', ['check', 'metrics'], text);
 
+/** The queries of the dashboard, or of its panel with this title, with the variables filled in as Grafana would. */
+export function queriesOf(chosen: { agent: string; org: string }, title?: string): string[] {
+  const variables: Record<string, string> = { ...chosen, __rate_interval: '1m', __range: '1h' };
+  return JSON.parse(readFileSync('deploy/grafana/dashboard.json', 'utf8'))
+    .panels.filter((panel: any) => title === undefined || panel.title === title)
+    .flatMap(({ targets = [] }) => targets)
+    .map(({ expr }: any) => expr.replaceAll(/\$(\w+)/g, (_: string, name: string) => variables[name]));
+}
+
 /** Prometheus on loopback, with the shipped config and rules, but scraping `target` and much more often. */
 export async function startPrometheus(target: string) {
   const config = readYaml('deploy/prometheus/prometheus.yml');
   config.global = { scrape_interval: '500ms', evaluation_interval: '500ms' };
   config.scrape_configs[0].static_configs = [{ targets: [target] }];
   const cwd = folderWith({ 'prometheus.yml': config, 'alerts.yml': readFileSync('deploy/prometheus/alerts.yml') });
-  const address = `127.0.0.1:${await freePort()}`;
-  const args = ['--config.file=prometheus.yml', '--storage.tsdb.path=data', `--web.listen-address=${address}`];
+  const listen = `--web.listen-address=127.0.0.1:${await freePort()}`;
+  return runPrometheus(['--config.file=prometheus.yml', '--storage.tsdb.path=data', listen], cwd);
+}
+
+/** Starts Prometheus with these arguments, which must include `--web.listen-address`. */
+export function runPrometheus(args: string[], cwd: string) {
+  const address = args.find((arg) => arg.startsWith('--web.listen-address='))!.split('=')[1];
   const child = spawn('prometheus', args, { cwd, stdio: 'ignore' });
   const exited = once(child, 'exit');
   const kill = () => child.kill('SIGKILL');

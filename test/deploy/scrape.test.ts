@@ -8,7 +8,7 @@ import { request } from '../support/http.ts';
 import { Authority } from '../support/pki.ts';
 import { installed } from '../support/programs.ts';
 import { rpc, saying } from '../support/rpc.ts';
-import { checkMetrics, readYaml, startPrometheus } from './prometheus.ts';
+import { checkMetrics, queriesOf, readYaml, startPrometheus } from './prometheus.ts';
 
 const ledger = callerWithKey('finance/ledger');
 const intern = callerWithKey('finance/intern');
@@ -131,10 +131,7 @@ describe.skipIf(!installed('prometheus'))('scraped by Prometheus', () => {
     { agent: '.*', org: '.*' },
     { agent: 'sales', org: '(finance|labs)' },
   ])('gives every panel data for %j', async (chosen) => {
-    const variables: Record<string, string> = { ...chosen, __rate_interval: '1m', __range: '1h' };
-    const queries = dashboard.panels
-      .flatMap(({ targets = [] }) => targets)
-      .map(({ expr }: any) => expr.replaceAll(/\$(\w+)/g, (_: string, name: string) => variables[name]));
+    const queries = queriesOf(chosen);
     expect(queries.length).toBeGreaterThan(30);
     expect(await barren(queries)).toEqual([]);
   });

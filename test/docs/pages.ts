@@ -2,7 +2,7 @@ import { readdirSync, readFileSync } from 'node:fs';
 
 const FENCE = /^```(\w*)\n([\s\S]*?)^```$/gm;
 
-export const PAGES = ['.', 'docs', 'certs', 'policies'].flatMap((folder) =>
+export const PAGES = ['.', 'docs', 'docs/guides', 'certs', 'policies'].flatMap((folder) =>
   readdirSync(folder)
     .filter((name) => name.endsWith('.md'))
     .map((name) => (folder === '.' ? name : `${folder}/${name}`)),
@@ -25,6 +25,14 @@ export function proseOf(page: string) {
   return readFileSync(page, 'utf8').replace(FENCE, '');
 }
 
+/** The blocks that a page tells its reader to save, each introduced by "Save ... as `name`:". */
+export function filesOf(page: string) {
+  const saved = readFileSync(page, 'utf8').matchAll(/^Save .* as `(.+)`:\n\n```\w*\n([\s\S]*?)^```$/gm);
+  return [...saved].map(([, name, text]) => ({ name: name!, text: text! }));
+}
+
+export type Command = ReturnType<typeof commandsOf>[number];
+
 /** The commands in a page's shell blocks, each with the lines of output that the page shows for it. */
 export function commandsOf(page: string, languages = ['sh', 'console']) {
   return blocksOf(page, ...languages).flatMap(({ language, text }) => {
@@ -36,7 +44,7 @@ export function commandsOf(page: string, languages = ['sh', 'console']) {
   });
 }
 
-/** What a line passes to `a2a-gateway`, or nothing if it runs something else. */
+/** What a line passes to `a2a-gateway`, or undefined if it runs something else. */
 export function argumentsOf(line: string) {
   const [, rest] = /^(?:\w+=\S* |npx |docker compose exec \S+ )*a2a-gateway (.*)/s.exec(line) ?? [];
   return rest?.match(/'[^']*'|"[^"]*"|[^\s\\]+/g)?.map((word) => word.replace(/^(['"])(.*)\1$/s, '$2'));

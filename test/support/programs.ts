@@ -4,12 +4,12 @@ import { delimiter, join } from 'node:path';
 /** The outside programs that some suites drive, and what goes untested without each. */
 export const PROGRAMS = {
   'redis-server': 'the Redis store and replicas',
-  prometheus: 'dashboard and alert queries',
+  prometheus: 'dashboard and alert queries, and the Grafana guide',
   promtool: 'metric conventions and alert rules',
   helm: 'the Helm chart',
   'docker-compose': 'the Compose file',
   consul: 'Consul discovery',
-  curl: 'printed curl commands',
+  curl: 'printed curl commands and the guides',
   prlimit: 'recovery from a full disk',
 };
 
