@@ -1,4 +1,5 @@
 import { randomFillSync } from 'node:crypto';
+import { setImmediate } from 'node:timers/promises';
 import type { Limits } from '../config/schema/limits.ts';
 import { SECOND } from '../core/clock.ts';
 import { asRefusal, REASONS, Refusal } from '../core/refusal.ts';
@@ -92,6 +93,12 @@ export class InFlightRequest {
   waitFor(io: PendingIo): void {
     this.throwIfAborted();
     this.#pending = io;
+  }
+
+  /** Long work calls this after every few milliseconds, to let other calls run. Rejects if the request was aborted. */
+  async yieldTurn(): Promise<void> {
+    await setImmediate();
+    this.throwIfAborted();
   }
 
   throwIfAborted(): void {

@@ -19,7 +19,7 @@ export async function proxy(context: RequestContext, target: Target): Promise<vo
   const caller = await authenticate(context, target.isPublic ? undefined : target.agent.auth);
   precheckAccess(context, target, caller, target.action);
 
-  const decoded = target.decode(await context.readBody());
+  const decoded = await target.decode(await context.readBody());
   const { call } = decoded;
   record.taskId = call.taskId;
   precheckAccess(context, target, caller, call.operation.action);
@@ -27,7 +27,7 @@ export async function proxy(context: RequestContext, target: Target): Promise<vo
 
   const ownership = await lookUpOwners(context, target.agent, caller, decoded);
 
-  const grant = authorizeCall(context, target, caller, call, ownership);
+  const grant = await authorizeCall(context, target, caller, call, ownership);
   record.skill = grant.skill;
   record.rule = grant.rule;
   record.shadowed = grant.shadowed;

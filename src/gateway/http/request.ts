@@ -2,9 +2,9 @@ import type { IncomingHttpHeaders, IncomingMessage, ServerResponse } from 'node:
 import type { Duplex } from 'node:stream';
 import type { AuthRequest, Peer } from '../../authn/peer.ts';
 import type { ServerCodec } from '../../bindings/binding.ts';
-import { concat } from '../../bindings/framing.ts';
 import { RestServerCodec } from '../../bindings/rest.ts';
 import type { Config } from '../../config/config.ts';
+import { ByteBuffer } from '../../core/byte-buffer.ts';
 import { formatDuration } from '../../core/clock.ts';
 import { Refusal } from '../../core/refusal.ts';
 import { ABANDONED, InFlightRequest, type InFlightRequests } from '../in-flight.ts';
@@ -116,8 +116,7 @@ export class HttpRequest extends InFlightRequest implements AuthRequest {
   #receive({ limits }: Config, maxBytes: number, timeoutMs: number): Promise<Buffer> {
     const { request } = this.incoming;
     return new Promise((resolve, reject) => {
-      const chunks: Buffer[] = [];
-      let size = 0;
+      const body = new ByteBuffer();
       const stop = (): void => {
         this.doneWaiting();
         request.off('data', onData).off('end', onEnd);
@@ -129,9 +128,9 @@ export class HttpRequest extends InFlightRequest implements AuthRequest {
       };
       const onData = (chunk: Buffer): void => {
         try {
-          this.#checkSize((size += chunk.length), maxBytes);
-          this.buffer(size, 'request', limits);
-          chunks.push(chunk);
+          body.push(chunk);
+          this.#checkSize(body.length, maxBytes);
+          this.buffer(body.length, 'request', limits);
         } catch (error) {
           abort(error);
         }
@@ -139,7 +138,7 @@ export class HttpRequest extends InFlightRequest implements AuthRequest {
       const onEnd = (): void => {
         stop();
         this.receivedAt = performance.now();
-        resolve(size === 0 ? NO_BODY : concat(chunks));
+        resolve(body.take());
       };
       const tick = (now: number): void => {
         if (now < this.startedAt + timeoutMs) return;

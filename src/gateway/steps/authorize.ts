@@ -43,13 +43,13 @@ export function precheckAccess(
 }
 
 /** Decides which skill the call counts as, and which rule allows it. A public route has neither. */
-export function authorizeCall(
+export async function authorizeCall(
   { snapshot }: RequestContext,
   { agent, isPublic }: Target,
   caller: AuthenticatedCaller,
   call: Call,
   ownership: Ownership,
-): Partial<Authorization> & Pick<Authorization, 'shadowed'> {
+): Promise<Partial<Authorization> & Pick<Authorization, 'shadowed'>> {
   if (isPublic) return { shadowed: [] };
   const resource = ownership.task ?? ownership.file;
   const task = resource && { skill: resource.record?.skill, scope: resource.scope };

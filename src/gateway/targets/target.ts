@@ -13,7 +13,7 @@ export interface Target {
   /** Present if the URL alone gives the action, so that it can be checked before the body is read. */
   readonly action: Action | undefined;
   /** Throws a refusal if the request is malformed or ambiguous. */
-  decode(body: Buffer): DecodedCall;
+  decode(body: Buffer): DecodedCall | Promise<DecodedCall>;
 }
 
 export interface DecodedCall {
