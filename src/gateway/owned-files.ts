@@ -41,9 +41,11 @@ export async function publishFiles(
   refs: EventRefs['files'],
   task: OwnerRecord | undefined,
 ): Promise<Edit[]> {
+  const { files } = agent;
   const found = refs.flatMap((ref) => {
-    const file = agent.files.find(ref.value);
-    return file ? { ...ref, ...file } : [];
+    const file = files.find(ref.value);
+    if (file) return { ...ref, ...file };
+    return files.isAtAgent(ref.value) ? { ...ref, publicUrl: files.conceal(ref.value), target: '', owned: false } : [];
   });
   if (task) {
     // A URL in the history may be the caller's own, and a caller must not come to own a file by naming it.
@@ -53,6 +55,14 @@ export async function publishFiles(
   return found
     .filter(({ value, publicUrl }) => value !== publicUrl)
     .map(({ path, publicUrl }) => ({ path, value: publicUrl }));
+}
+
+/** For a body that is signed, in which the agent's address cannot be replaced. */
+export function refuseAgentAddress({ name, files }: Agent, refs: EventRefs['files']): void {
+  if (!refs.some(({ value }) => files.isAtAgent(value))) return;
+  throw new Refusal('webhook_not_allowed', "a signed notification cannot hold a file URL at the agent's own address", {
+    fix: `have ${name} write file URLs below its public URL at the gateway, or leave the notification unsigned`,
+  });
 }
 
 /** Another caller's file is refused exactly as one that does not exist. */

@@ -121,7 +121,7 @@ const requirementsOf = (card: Card): Card['requirements'][] => [card, ...card.sk
 function buildAgent(
   { config, policy }: CompiledConfig,
   known: Pick<Agent, 'name' | 'settings' | 'connection' | 'card'>,
-  { store, clock }: Services,
+  { store, clock, log }: Services,
 ): Agent {
   const { name, settings, connection, card } = known;
   const auth = compileAuthRequirements(config, name, card.requirements, requirementsOf(card));
@@ -129,8 +129,15 @@ function buildAgent(
     method,
     { name: method, action, streams, subject: 'extension', reply: 'opaque' },
   ]);
-  const advertised = new Set(listedInterfaces(card.source).map(({ url }) => parseAddress(url)?.hostname));
-  const isAgentHost = (hostname: string): boolean => advertised.has(hostname) || connection.hasHostname(hostname);
+  const advertised = listedInterfaces(card.source).flatMap(({ url }) =>
+    url.startsWith('/') ? [] : (parseAddress(url) ?? []),
+  );
+  const location = {
+    name,
+    publicBase: publicBase({ config, agent: name }, false),
+    hostBase: publicBase({ config, agent: name }, true),
+    addresses: () => [...advertised, ...connection.addresses()],
+  };
   return {
     ...known,
     endpoints: servedEndpoints(config, name, card),
@@ -142,7 +149,7 @@ function buildAgent(
     dispatchHeader: settings.skills.header?.toLowerCase(),
     withheldHeaders: withheldHeaders(config, settings, auth),
     owners: new OwnerStore(store, clock, name, config.timeouts.ownership),
-    files: new AgentFiles(settings.routes, publicBase({ config, agent: name }, false), isAgentHost),
+    files: new AgentFiles(settings.routes, location, log),
     publishedCards: new LRUCache({ max: 256 }),
   };
 }

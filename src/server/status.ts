@@ -38,6 +38,7 @@ export async function statusOf(gateway: Gateway): Promise<object> {
       held: connection.cardWatcher.held,
       problem: connection.cardWatcher.problem,
       instances: instancesOf(connection),
+      missingRoutes: [...(gateway.snapshot.agents.get(name)?.files.missingRoutes ?? [])],
     },
   ]);
   return {

@@ -2,6 +2,7 @@ import type { Socket } from 'node:net';
 import type { UpstreamConfig } from '../config/schema/upstream.ts';
 import { besideSystemRoots } from '../config/tls-files.ts';
 import { type FetchResult, fetchSmall } from '../core/fetch.ts';
+import { formatAddress } from '../core/network.ts';
 import { Refusal } from '../core/refusal.ts';
 import { credentialFor } from './credential.ts';
 import { unreachable } from './errors.ts';
@@ -99,6 +100,16 @@ export class Upstream {
     }).catch((error: unknown) => {
       throw unreachable(this.settings, url.host, error);
     });
+  }
+
+  /** The configured origins, and the names and IP addresses of the instances that are known now. */
+  addresses(): URL[] {
+    const dialled = this.#pools
+      .flatMap((pool) => pool.instances)
+      .flatMap(({ address: { host, addresses, port } }) =>
+        [host, ...addresses].map((one) => `http://${formatAddress({ host: one, port })}`),
+      );
+    return [...this.settings.origins, ...dialled].flatMap((origin) => URL.parse(origin) ?? []);
   }
 
   instances(): readonly InstanceStatus[] {

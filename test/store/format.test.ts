@@ -152,6 +152,7 @@ describe.each([
       RELAY_ID,
       { method: 'POST', query: '', headers: {}, body: async () => Buffer.from('{}') },
       {
+        checkSigned: () => {},
         restore: async (_owner, body) => body,
         stillAllowed: (owner) => {
           asked.push(owner);

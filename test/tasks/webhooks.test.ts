@@ -35,7 +35,11 @@ async function relayFor(...settings: Parameters<typeof configWith>) {
   onTestFinished(() => webhooks.close().then(() => store.close()));
 
   const stored: StoreWrite[] = [];
-  const hooks = { stillAllowed: vi.fn(() => true), restore: vi.fn(async (_: object, body: Buffer) => body) };
+  const hooks = {
+    checkSigned: vi.fn(),
+    stillAllowed: vi.fn(() => true),
+    restore: vi.fn(async (_: object, body: Buffer) => body),
+  };
   const register = async (url: string, agent = 'sales', from = caller) => {
     const given = await webhooks.register(url, { caller: from.id, agent, skill: 'price' });
     if (given.write) stored.push(given.write);

@@ -1,5 +1,4 @@
 import type { Endpoint } from '../../a2a/card.ts';
-import { parseAddress } from '../../cards/urls.ts';
 import { CardWatcher, type CardWatcherOptions } from '../../cards/watcher.ts';
 import type { Config } from '../../config/config.ts';
 import { Upstream, type UpstreamOptions, type UpstreamSettings } from '../../upstream/upstream.ts';
@@ -50,12 +49,8 @@ export class AgentConnection {
     return upstream === this.main ? endpoint : this.#skillRoutes.endpointAt(upstream, endpoint);
   }
 
-  hasHostname(hostname: string): boolean {
-    return this.upstreams().some((upstream) =>
-      [...upstream.settings.origins, ...upstream.instances().map(({ id }) => id)].some(
-        (address) => parseAddress(address)?.hostname === hostname,
-      ),
-    );
+  addresses(): URL[] {
+    return this.upstreams().flatMap((upstream) => upstream.addresses());
   }
 
   async close(): Promise<void> {

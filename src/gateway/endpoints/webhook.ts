@@ -1,12 +1,12 @@
 import { JsonDocument } from '../../a2a/json.ts';
-import { eventRefs, readTaskEvent } from '../../a2a/read-reply.ts';
+import { eventRefs, readTaskEvent, type TaskEvent } from '../../a2a/read-reply.ts';
 import { hasValidCredential } from '../../config/registry.ts';
 import { isObject } from '../../core/json.ts';
 import { couldAllow } from '../../policy/decide.ts';
 import { restoreChosenIds } from '../../tasks/ownership.ts';
 import type { WebhookOwner } from '../../tasks/webhooks.ts';
 import type { RequestContext } from '../context.ts';
-import { publishFiles } from '../owned-files.ts';
+import { publishFiles, refuseAgentAddress } from '../owned-files.ts';
 import type { Snapshot } from '../snapshot.ts';
 
 /** `/hooks/<id>`: relays an agent's push notification to a caller's webhook. */
@@ -30,6 +30,10 @@ export async function serveWebhook(context: RequestContext, id: string): Promise
         return hasValidCredential(entry, services.clock()) && couldAllow(policy.index, entry, access);
       },
       restore: (owner, sent) => readNotification(snapshot, owner, sent),
+      checkSigned({ agent: name }, sent) {
+        const [agent, parsed] = [agents.get(name), parseNotification(sent)];
+        if (agent && parsed) refuseAgentAddress(agent, eventRefs(parsed.event).files);
+      },
     },
   );
   if (reply.status >= 300) record.outcome = 'agent_error';
@@ -42,17 +46,9 @@ async function readNotification(
   { agent: name, caller, skill, foreignTask }: WebhookOwner,
   body: Buffer,
 ): Promise<Buffer> {
-  let document: JsonDocument;
-  try {
-    document = JsonDocument.parse(body);
-  } catch {
-    // A2A does not say what a notification holds.
-    return body;
-  }
-  const { value } = document;
-  const event = readTaskEvent(value, []) ?? (isObject(value) ? readTaskEvent(value.result, ['result']) : undefined);
-  const agent = agents.get(name);
-  if (!agent || !event) return body;
+  const [agent, parsed] = [agents.get(name), parseNotification(body)];
+  if (!agent || !parsed) return body;
+  const { document, event } = parsed;
   const owner = foreignTask ? foreignTask.owner : caller;
   // Whoever learns a relay URL can post to it, and must not be able to charge tokens to other callers' tasks.
   const tasks = await agent.owners.findTask(agent.endpoints, event.taskId ?? '');
@@ -68,4 +64,17 @@ async function readNotification(
   const published = await publishFiles(agent, files, owner === undefined ? undefined : { owner, skill });
   const edits = [...restoreChosenIds(ids, new Map(aliases)), ...published];
   return edits.length > 0 ? document.edit(edits) : body;
+}
+
+/** Returns `undefined` if the body is not a task event. A2A does not say what a notification holds. */
+function parseNotification(body: Buffer): { document: JsonDocument; event: TaskEvent } | undefined {
+  let document: JsonDocument;
+  try {
+    document = JsonDocument.parse(body);
+  } catch {
+    return undefined;
+  }
+  const { value } = document;
+  const event = readTaskEvent(value, []) ?? (isObject(value) ? readTaskEvent(value.result, ['result']) : undefined);
+  return event && { document, event };
 }

@@ -130,7 +130,6 @@ export class ReplyInspector {
         if (this.overBudget) this.#cancel(owner ?? { owner: caller.id });
       }
     }
-    if (!ownership.aliases && agent.files.isEmpty) return undefined;
     const { ids, files } = eventRefs(event);
     const edits = restoreChosenIds(ids, ownership.aliases);
     if (files.length === 0) return applyEdits(reply, edits);

@@ -4,6 +4,7 @@ import type { Config } from '../../config/config.ts';
 import { Problems } from '../../config/problems.ts';
 import { SECOND } from '../../core/clock.ts';
 import { messageOf } from '../../core/refusal.ts';
+import { howToDeclare } from '../../tasks/files.ts';
 import { type AdminOptions, callAdmin } from '../admin-client.ts';
 import { listCallers } from '../callers/list.ts';
 import { serverCertificate } from '../certs/certificates.ts';
@@ -29,6 +30,7 @@ interface AgentStatus {
   readonly held: boolean;
   readonly problem?: string;
   readonly instances: readonly { readonly id: string; readonly healthy: boolean; readonly circuit: string }[];
+  readonly missingRoutes?: readonly string[];
 }
 
 /** An HTTP date is rounded to the second, and takes a while to arrive. */
@@ -113,7 +115,7 @@ function checkInstances(agent: string, status: AgentStatus | undefined): Finding
   const report = findingsFor(agent, 'health');
   if (!status) return [report.fail('the running gateway does not know it; its log says why the config was not loaded')];
   if (!status.card) return [report.fail(`the gateway has no card for it: ${status.problem}`)];
-  const { instances, problem, held } = status;
+  const { instances, problem, held, missingRoutes = [] } = status;
   const card = findingsFor(agent, 'card');
   const down = instances.filter(({ healthy, circuit }) => !healthy || circuit === 'open').map(({ id }) => id);
   const summary = `${instances.length - down.length} of ${instances.length} instances are healthy`;
@@ -122,6 +124,9 @@ function checkInstances(agent: string, status: AgentStatus | undefined): Finding
     atLevel(down.length > 0 ? `${summary}; down: ${down.join(', ')}` : summary),
     ...(held ? [card.warn(`one that asks for less is being held; see \`a2a-gateway card diff ${agent}\``)] : []),
     ...(problem ? [card.warn(`cannot be refreshed, so the last good one stays in force: ${problem}`)] : []),
+    ...missingRoutes.map((path) =>
+      findingsFor(agent, 'files').warn(`callers cannot download its files; ${howToDeclare(agent, path)}`),
+    ),
   ];
 }
 
