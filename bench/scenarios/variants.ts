@@ -63,7 +63,9 @@ export async function redis(rig: Rig): Promise<Section> {
   const command = ['redis-server', '--bind', '127.0.0.1', '--port', String(port), '--save', ''];
   await rig.launch('Redis', command, { core: 'load' }).until(() => ping(port));
   const embedded = await startGateway(rig);
-  const shared = await startGateway(rig, { config: { redis: `redis://127.0.0.1:${port}` } });
+  const shared = await startGateway(rig, {
+    config: { redis: { url: `redis://127.0.0.1:${port}`, acceptDataLoss: true } },
+  });
   const calls = [send(rig.token)];
   return {
     title,

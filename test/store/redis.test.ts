@@ -61,11 +61,9 @@ describe.skipIf(!installed('redis-server'))('Redis', () => {
       await expect(missing).rejects.toThrow('redis.tls.ca: cannot read missing');
     });
 
-    it('refuses a server that evicts, and warns of one that does not persist', async () => {
+    it('refuses a server that evicts', async () => {
       const lines = ['maxmemory 100mb', 'maxmemory-policy allkeys-lru'];
       await expect(single({}, { lines })).rejects.toThrow('set its maxmemory-policy to noeviction');
-      const { log } = await single({}, { lines: ['appendonly no'] });
-      expect(log.warn).toHaveBeenCalledWith({}, expect.stringContaining('set appendonly yes'));
     });
 
     it('refuses another storage format', async () => {

@@ -24,6 +24,10 @@ const settings = z
     sentinelUsername: z.string().optional().describe('An ACL user at the sentinels.'),
     sentinelPassword: z.string().optional().describe("The sentinels' password."),
     tls: clientTls.optional().describe('Connect over TLS.'),
+    acceptDataLoss: z
+      .boolean()
+      .default(false)
+      .describe('Use a Redis with no append-only file and no replica, which loses task owners and counts in a crash.'),
     prefix: z
       .string()
       .regex(/^[\w:.-]*$/, 'expected only letters, digits and : . _ -')

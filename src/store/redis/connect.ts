@@ -38,13 +38,18 @@ export async function connect(config: Config, redis: RedisConfig): Promise<Redis
   throw new Error(`cannot connect to ${describeRedis(redis)}: ${messageOf(lastError)}`);
 }
 
-/** Refuses a server that may evict keys, because that would silently reset quotas and lose task owners. */
-export async function checkServers(client: RedisClient, where: string, log: Log): Promise<void> {
+/**
+ * Refuses a server that may evict or lose keys, because that would silently reset quotas and lose task owners. It
+ * reads INFO, because managed services forbid CONFIG.
+ */
+export async function checkServers(client: RedisClient, redis: RedisConfig, log: Log): Promise<void> {
+  const where = describeRedis(redis);
   const servers = client instanceof Cluster ? client.nodes('master') : [client];
   const reports = await Promise.all(
     servers.map((server) =>
       server.info().catch((error: unknown) => {
-        log.warn({ problem: messageOf(error) }, `cannot check the eviction policy of ${where}; it must be noeviction`);
+        const needs = 'it needs maxmemory-policy noeviction, and appendonly yes or a replica';
+        log.warn({ problem: messageOf(error) }, `cannot check the settings of ${where}; ${needs}`);
         return '';
       }),
     ),
@@ -55,9 +60,22 @@ export async function checkServers(client: RedisClient, where: string, log: Log)
       throw new Error(`${where} evicts keys when it is full (${policy}); set its maxmemory-policy to noeviction`);
     }
   }
-  if (reports.some((report) => /^aof_enabled:0/m.test(report))) {
-    log.warn({}, `${where} would lose recent counts and task owners in a crash; set appendonly yes`);
+
+  const inMemory = reports.filter((report) => /^aof_enabled:0/m.test(report));
+  if (inMemory.length === 0 || redis.acceptDataLoss) return;
+  if (inMemory.some(hasNoReplica)) {
+    throw new Error(
+      `${where} has no append-only file and no replica, so a crash would lose task owners and counts; ` +
+        'set appendonly yes there, give every master a replica, or accept the loss with ' +
+        `\`redis: { ${redis.url ? 'url: ' : ''}..., acceptDataLoss: true }\``,
+    );
   }
+  log.warn({}, `${where} keeps counts and task owners only while a replica can take over; set appendonly yes`);
+}
+
+/** A master keeps its backlog for a while after it loses a replica, so a gateway can still start after a failover. */
+function hasNoReplica(report: string): boolean {
+  return /^connected_slaves:0\s/m.test(report) && !/^repl_backlog_active:1/m.test(report);
 }
 
 function createClient(config: Config, redis: RedisConfig): RedisClient {

@@ -60,7 +60,7 @@ export class RedisStore implements Store {
     const client = await connect(config, redis);
     const store = new RedisStore(client, config, redis, context);
     try {
-      await checkServers(client, where, context.log);
+      await checkServers(client, redis, context.log);
       const claim: ScriptCall = {
         operation: 'claim',
         keys: [store.#layout.key(METER_TAG, 'format')],
