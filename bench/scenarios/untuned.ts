@@ -29,7 +29,7 @@ type Row = Omit<Contender, 'proxy'> & { readonly proxy?: Proxy };
 /** Beside the usual agent, one with contracts and one whose quota is spent. */
 function startWithMoreAgents(rig: Rig): Promise<Proxy> {
   const data = { type: 'object', required: ['sku'], properties: { sku: { type: 'string' }, note: { type: 'string' } } };
-  const contracts = { [SKILL]: { text: '^What would [\\w ?]+$', data } };
+  const contracts = { [SKILL]: { text: '^What would [\\w ?]+$', freeText: true, data } };
   const upstream = rig.agent.url;
   const declared = agentConfig(rig);
   const agents = {

@@ -6,6 +6,7 @@ import type { ContractConfig } from '../config/schema/skills.ts';
 import { formatPath, type JsonObject, type Path } from '../core/json.ts';
 import { messageOf, quote } from '../core/refusal.ts';
 import type { DataCheck } from './data-schema.ts';
+import { proseAdmittedBy } from './free-text.ts';
 
 /** Returns why a message violates the contract, in words for the caller, or `undefined` if it does not. */
 export type ContractCheck = (content: MessageContent) => string | undefined;
@@ -43,9 +44,16 @@ export async function compileContracts(
       problems.warn(config.at(...path, 'data'), `this schema lets a caller add whatever it likes; ${advice}`);
     }
     const re2 = 'expected an RE2 pattern, which has no lookaround or backreferences';
+    const pattern = text === undefined ? undefined : attempt('text', re2, () => RE2JS.compile(text));
+    const prose = pattern && !shape.freeText && proseAdmittedBy(pattern, shape.maxLength);
+    if (prose) {
+      const risk = `this pattern admits free text such as "${prose}", so a caller could ask for any skill`;
+      const advice = 'narrow it, or write `freeText: true` beside it to accept that';
+      problems.add(config.at(...path, 'text'), `${formatPath([...path, 'text'])}: ${risk}; ${advice}`);
+    }
     return contractCheck(
       shape,
-      text === undefined ? undefined : attempt('text', re2, () => RE2JS.compile(text)),
+      pattern,
       data && attempt('data', 'expected a JSON Schema (2020-12 or draft-07)', () => compileSchema?.(data)),
     );
   };

@@ -45,7 +45,7 @@ const asking = (requirement: object) => ({
   upstream: v10.url,
   security: { securitySchemes: SCHEMES, security: [requirement] },
 });
-const contract = { enforce: 'contract', contracts: { "o'dd skill": { text: 'it.*' } } };
+const contract = { enforce: 'contract', contracts: { "o'dd skill": { text: 'it.*', freeText: true } } };
 
 const CASES = [
   ['v01', { upstream: v01.url }, { key: true }],

@@ -10,6 +10,39 @@ async function contract(shape: object) {
 }
 
 describe('a text contract', () => {
+  it.each([
+    '.*',
+    '(?s).+',
+    String.raw`[\s\S]{0,1000}`,
+    String.raw`[\w ]+`,
+    '[^<>]*',
+    '[A-Z ]{1,40}',
+    '(?i)[a-z ]+',
+    String.raw`\S+`,
+    String.raw`\p{Han}+`,
+    '[а-я ]+',
+    String.raw`price SKU-\d+.*`,
+    String.raw`^What would [\w ?]+\?$`,
+    String.raw`faq: \w+(\s\w+)*`,
+    'yes|no|other: .{1,200}',
+  ])('of %s admits free text, and needs freeText', async (pattern) => {
+    expect((await compiled(settings({ text: pattern }), [])).errors).toEqual([
+      expect.stringMatching(/price\.text: this pattern admits free text .* `freeText: true`/),
+    ]);
+    expect((await compiled(settings({ text: pattern, freeText: true }), [])).errors).toEqual([]);
+  });
+
+  it.each([
+    { text: String.raw`price SKU-\d{1,8}` },
+    { text: String.raw`status [\w-]{1,64}` },
+    { text: String.raw`(?i)weather in \w+( \w+)?` },
+    { text: String.raw`sum [\d ]+` },
+    { text: '.{1,12}' },
+    { text: '.*', maxLength: 12 },
+  ])('of %j leaves no room for a sentence', async (shape) => {
+    expect((await compiled(settings(shape), [])).errors).toEqual([]);
+  });
+
   it.each(['price|cost', '^(price|cost)$'])('matches %s against the whole text', async (pattern) => {
     const check = await contract({ text: pattern });
     expect(check({ parts: [text('cost')] })).toBeUndefined();
@@ -34,7 +67,7 @@ describe('a text contract', () => {
     [{ metadata: { note: 'payroll' } }, 'the metadata key "note" is not allowed'],
     [{ extras: ['prompt'] }, 'the field "prompt" is not allowed'],
   ])('refuses content outside the text: %j', async (sending, why) => {
-    expect((await contract({ text: '.*' }))(sending)).toBe(why);
+    expect((await contract({ text: '.*', freeText: true }))(sending)).toBe(why);
   });
 
   it('allows more where it says so, and checks each part', async () => {
@@ -92,6 +125,7 @@ it.each([
   [{}, 'no message can fit'],
   [{ text: '(?=a)a' }, 'expected an RE2 pattern'],
   [{ text: 'a', followUp: { text: '(' } }, 'price.followUp.text'],
+  [{ text: 'a', followUp: { text: '.*' } }, 'price.followUp.text: this pattern admits free text'],
   [{ data: { type: 'objekt' } }, 'expected a JSON Schema'],
   [{ data: { requird: ['a'] } }, 'requird'],
   [{ data: { type: 'string', pattern: '(a)\\1' } }, 'price.data'],

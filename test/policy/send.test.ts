@@ -116,7 +116,8 @@ describe('contract', () => {
   });
 
   it('needs a label when two granted contracts fit', async () => {
-    const settings = { enforce: 'contract', contracts: { price: { text: '.*' }, order: { text: '.*' } } };
+    const anything = { text: '.*', freeText: true };
+    const settings = { enforce: 'contract', contracts: { price: anything, order: anything } };
     const both = await policyOf(settings, [{ allow: ['send'], skills: ['price', 'order'] }]);
     expect(refusedSend(both)?.message).toContain('fits the contracts of price and order');
     expect(send(both, { labels: ['order'] }).skill).toBe('order');

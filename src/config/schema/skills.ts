@@ -4,6 +4,10 @@ import { count, headerName, list } from './values.ts';
 
 const shape = {
   text: z.string().optional().describe('An RE2 pattern that the whole of a text part must match.'),
+  freeText: z
+    .boolean()
+    .default(false)
+    .describe('Accept a `text` pattern that admits prose, with which a caller can ask the agent for any skill.'),
   maxLength: count.default(65_536).describe('The most characters in a text part.'),
   data: z
     .record(z.string(), z.unknown())
