@@ -8,7 +8,9 @@ const REFUSAL = /no append-only file and no replica.*acceptDataLoss: true/;
 
 async function stopping<T extends { stop(): Promise<unknown> }>(starting: Promise<T>) {
   const started = await starting;
-  onTestFinished(async () => void (await started.stop()));
+  onTestFinished(async () => {
+    await started.stop();
+  });
   return started;
 }
 
