@@ -117,16 +117,26 @@ export class Authenticator {
     return this.trust.proxies.addressOf(request);
   }
 
-  /** The issuers to list on an agent's card. */
-  publishedIssuers(agent: string): PublishedIssuer[] {
+  /** The issuers that an agent's card shows to an org, or to the public. One entry stands for all partners' issuers. */
+  publishedIssuers(agent: string, org?: string): PublishedIssuer[] {
     const builtin = {
       name: BUILTIN_ISSUER,
       tokenUrl: `${this.config.publicUrl}/oauth/token`,
       metadataUrl: `${this.config.publicUrl}/.well-known/oauth-authorization-server`,
     };
-    return [...this.trust.tokens.issuersOf(agent)].flatMap((name) =>
-      name === BUILTIN_ISSUER ? builtin : (this.#issuers.get(name)?.published ?? []),
-    );
+    const { tokens } = this.trust;
+    const describe = (name: string): PublishedIssuer | [] =>
+      name === BUILTIN_ISSUER ? builtin : (this.#issuers.get(name)?.published ?? []);
+    const trusted = [...tokens.issuersOf(agent)];
+    const hidden = trusted.filter((name) => !tokens.isPublicIssuer(name));
+    const callers = (org !== undefined && hidden.length > 0 && this.config.registry.org(org)?.callers) || [];
+    const own = new Set(callers.flatMap((caller) => caller.tokens.map(({ issuer }) => issuer)));
+    // The org's own issuers come last, so that each scheme on the public card has the same name on the org's card.
+    return [
+      ...trusted.filter((name) => tokens.isPublicIssuer(name)).flatMap(describe),
+      ...(hidden.length > 0 ? [{ name: 'partner' }] : []),
+      ...hidden.filter((name) => own.has(name)).flatMap(describe),
+    ];
   }
 
   /** Counts a bad credential against its address. Returns the same refusal, or `throttled` after too many. */

@@ -30,7 +30,8 @@ const REFUSAL_CACHE_MS = 5 * SECOND;
 /** An issuer at which callers of an agent can get a token. */
 export interface PublishedIssuer {
   readonly name: string;
-  readonly tokenUrl: string;
+  /** Absent from the entry that stands for the issuers that a card does not name. */
+  readonly tokenUrl?: string;
   readonly metadataUrl?: string;
 }
 

@@ -36,7 +36,9 @@ export function authenticationBlock({ schemes }: PublishedSecurity): JsonObject 
   const words = { apiKey: 'ApiKey', bearer: 'Bearer', oauth2: 'OAuth2', mtls: 'mTLS', unreadable: 'Unsupported' };
   const credentials = [...schemes.values()].map(({ credential }) => credential);
   const key = credentials.find((credential) => credential.kind === 'apiKey');
-  const tokenUrl = credentials.find((credential) => credential.kind === 'oauth2')?.issuer?.tokenUrl;
+  const tokenUrl = credentials
+    .map((credential) => credential.kind === 'oauth2' && credential.issuer?.tokenUrl)
+    .find(Boolean);
   return {
     schemes: [...new Set(credentials.map(({ kind }) => words[kind]))],
     ...((key ?? tokenUrl) && { credentials: JSON.stringify({ in: key?.in, name: key?.name, tokenUrl }) }),
@@ -45,8 +47,8 @@ export function authenticationBlock({ schemes }: PublishedSecurity): JsonObject 
 
 function renderScheme(credential: PublishedScheme, scopes: readonly string[], keyNote: string): JsonObject | undefined {
   const merged = (type: string, member: string, body: JsonObject): JsonObject => ({ type, ...body, [member]: body });
-  const bearer = (description: string): JsonObject =>
-    merged('http', 'httpAuthSecurityScheme', { description, scheme: 'bearer' });
+  const bearer = (description: string, format?: JsonObject): JsonObject =>
+    merged('http', 'httpAuthSecurityScheme', { description, scheme: 'bearer', ...format });
   switch (credential.kind) {
     case 'apiKey': {
       const body = { description: `An API key for this gateway.${keyNote}`, name: credential.name };
@@ -57,6 +59,10 @@ function renderScheme(credential: PublishedScheme, scopes: readonly string[], ke
     case 'oauth2': {
       if (!credential.issuer) return bearer('An OAuth2 token from an issuer that this gateway trusts.');
       const { name, tokenUrl, metadataUrl } = credential.issuer;
+      if (tokenUrl === undefined) {
+        // An OAuth2 scheme must have a token URL. The format says that an API key will not do as this bearer token.
+        return bearer('An OAuth2 token from the issuer agreed for your organisation.', { bearerFormat: 'OAuth2' });
+      }
       return merged('oauth2', 'oauth2SecurityScheme', {
         description: `A client_credentials token from the issuer ${name}.`,
         flows: { clientCredentials: { tokenUrl, scopes: Object.fromEntries(scopes.map((scope) => [scope, scope])) } },

@@ -127,11 +127,12 @@ export class BuiltinIssuer {
   /** RFC 9728, for an agent or for the gateway's own endpoints. */
   #resourceMetadata(agent: string | undefined): object {
     const { config, trust } = this;
+    const servers = [...trust.tokens.issuersOf(agent)]
+      .filter((name) => trust.tokens.isPublicIssuer(name))
+      .map((name) => config.issuers[name]?.issuer ?? config.publicUrl);
     return {
       resource: agent === undefined ? config.publicUrl : `${config.publicUrl}/agents/${agent}`,
-      authorization_servers: [...trust.tokens.issuersOf(agent)].map(
-        (name) => config.issuers[name]?.issuer ?? config.publicUrl,
-      ),
+      ...(servers.length > 0 && { authorization_servers: servers }),
       bearer_methods_supported: ['header'],
       tls_client_certificate_bound_access_tokens: true,
     };

@@ -302,9 +302,10 @@ describe('introspection', () => {
 
 test('cards list the issuers that each agent trusts', async () => {
   const { authenticator } = await rig(settings());
-  expect(authenticator.publishedIssuers('sales').map(({ name, tokenUrl }) => [name, tokenUrl])).toEqual([
+  expect(authenticator.publishedIssuers('sales', 'acme').map(({ name, tokenUrl }) => [name, tokenUrl])).toEqual([
     ['builtin', 'https://gateway.example/oauth/token'],
+    ['partner', undefined],
     ['corp', `${idp.url}/token`],
   ]);
-  expect(authenticator.publishedIssuers('hr')).toMatchObject([{ name: 'other' }]);
+  expect(authenticator.publishedIssuers('hr', 'acme')).toEqual([{ name: 'partner' }]);
 });

@@ -34,8 +34,8 @@ const security = fc.array(alternative, { maxLength: 3 });
 function looksEnough(credentials: Credentials, offered: Record<string, string[]>[], schemes: Record<string, any>) {
   const has = (scheme: any) =>
     (scheme?.type === 'apiKey' && credentials.keys.includes(scheme.name)) ||
-    (scheme?.type === 'http' && credentials.bearer !== undefined) ||
-    (scheme?.type === 'oauth2' && credentials.bearer === 'token') ||
+    (scheme?.type === 'http' && credentials.bearer === 'key' && scheme.bearerFormat !== 'OAuth2') ||
+    (['http', 'oauth2'].includes(scheme?.type) && credentials.bearer === 'token') ||
     (scheme?.type === 'mutualTLS' && credentials.certificate);
   return offered.some((demands) =>
     Object.entries(demands).every(([name, asked]) => has(schemes[name]) && !asked.includes('lacked')),

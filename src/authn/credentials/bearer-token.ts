@@ -32,6 +32,7 @@ export class BearerTokens implements CredentialKind<RawToken> {
   readonly #clients: ReadonlyMap<string, Registration>;
   readonly #issuersByAgent = new Map<string | undefined, ReadonlySet<string>>();
   readonly #issuersInUse = new Set<string>();
+  readonly #publicIssuers = new Set([BUILTIN_ISSUER]);
 
   constructor(
     private readonly config: Config,
@@ -46,6 +47,7 @@ export class BearerTokens implements CredentialKind<RawToken> {
       if (caller.secrets.length + caller.certs.length > 0) this.#issuersInUse.add(BUILTIN_ISSUER);
       for (const [index, { issuer }] of caller.tokens.entries()) {
         this.#issuersInUse.add(issuer);
+        if (!caller.external) this.#publicIssuers.add(issuer);
         if (external.includes(issuer)) continue;
         const message = `no issuer named ${issuer} under \`issuers\`; ${didYouMean(issuer, external)}`;
         problems.add(config.at(...callerPath(caller), 'tokens', index, 'issuer'), message);
@@ -67,6 +69,11 @@ export class BearerTokens implements CredentialKind<RawToken> {
   /** The names of the issuers that an agent trusts. By default, every issuer at which some caller has a credential. */
   issuersOf(agent: string | undefined): ReadonlySet<string> {
     return this.#issuersByAgent.get(agent) ?? this.#issuersInUse;
+  }
+
+  /** Whether anyone may learn of an issuer. One that no internal org uses may be a partner's, and would name it. */
+  isPublicIssuer(name: string): boolean {
+    return this.#publicIssuers.has(name);
   }
 
   read(request: AuthRequest, { keyHeaders }: AuthRequirements): RawToken[] {

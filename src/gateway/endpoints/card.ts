@@ -15,13 +15,17 @@ import type { AuthorizedCall } from '../steps/authorize.ts';
 
 const MAX_AGE_SECONDS = 60;
 
-function viewOf({ request, snapshot, services }: RequestContext, agent: Agent): Omit<CardView, 'skills'> {
+function viewOf(
+  { request, snapshot, services }: RequestContext,
+  agent: Agent,
+  org: string | undefined,
+): Omit<CardView, 'skills'> {
   const { config, authenticator } = snapshot;
   return {
     config,
     agent: agent.name,
     card: agent.card,
-    issuers: authenticator.publishedIssuers(agent.name),
+    issuers: authenticator.publishedIssuers(agent.name, org),
     viaHost: agent.settings.host === request.host,
     legacy: false,
     format: cardFormatFor(request.headers['user-agent']),
@@ -29,12 +33,13 @@ function viewOf({ request, snapshot, services }: RequestContext, agent: Agent): 
   };
 }
 
-/** Serves the published card. A caller that sends a credential sees only the skills that it may use. */
+/** Serves the published card. A caller that sends a credential sees the skills that it may use, and its own issuers. */
 export async function serveCard(context: RequestContext, agent: Agent, legacy: boolean): Promise<void> {
   const { request } = context;
   request.record.operation = 'GetAgentCard';
-  const skills = (await visibleSkills(context, agent))?.map(({ id }) => id);
-  const view = { ...viewOf(context, agent), legacy, skills: skills && new Set(skills) };
+  const reader = await readerOf(context, agent);
+  const skills = reader?.skills.map(({ id }) => id);
+  const view = { ...viewOf(context, agent, reader?.org), legacy, skills: skills && new Set(skills) };
   const cacheKey = JSON.stringify([skills, view.viaHost, legacy, view.format, view.key?.kid, view.issuers]);
   const card = agent.publishedCards.get(cacheKey) ?? (await publishCard(agent.card.source, view));
   agent.publishedCards.set(cacheKey, card);
@@ -49,7 +54,10 @@ export async function serveCard(context: RequestContext, agent: Agent, legacy: b
 }
 
 /** Returns `undefined` for the public card, which shows all skills. */
-async function visibleSkills(context: RequestContext, agent: Agent): Promise<readonly Skill[] | undefined> {
+async function readerOf(
+  context: RequestContext,
+  agent: Agent,
+): Promise<{ org: string; skills: readonly Skill[] } | undefined> {
   const { authenticator, policy } = context.snapshot;
   const isPublic = agent.settings.cardAccess === 'public';
   let caller: AuthenticatedCaller;
@@ -63,7 +71,7 @@ async function visibleSkills(context: RequestContext, agent: Agent): Promise<rea
   if (caller.isAnonymous && isPublic) return undefined;
   if (caller.isAnonymous) throw authenticator.challenge(agent.auth);
   const skills = usableSkills(policy, caller, agent.name, agent.card.skills);
-  if (skills || isPublic) return skills ?? [];
+  if (skills || isPublic) return { org: caller.caller.org, skills: skills ?? [] };
   throw new Refusal('not_allowed', `${caller.id} has no access to ${agent.name}`);
 }
 
@@ -78,7 +86,7 @@ export async function publishExtendedCard(
   const listed = listedSkills(source).map(({ id }) => known.get(id) ?? { id, name: id, tags: [], requirements: [] });
   const skills = new Set(usableSkills(context.snapshot.policy, caller, agent.name, listed)?.map(({ id }) => id));
 
-  const view = viewOf(context, agent);
+  const view = viewOf(context, agent, caller.isAnonymous ? undefined : caller.caller.org);
   const legacy = context.request.codec instanceof LegacyCardCodec;
   const inProtoForm = binding === 'grpc' || (binding === 'rest' && version !== '1.0' && !legacy);
   const format = inProtoForm ? (version === '1.0' ? 'json' : 'proto-0.3') : view.format;
