@@ -80,6 +80,27 @@ test('doctor finds an agent that is down, a leaked address and a direct route to
   expect(sales.heard.all).toHaveLength(heard);
 });
 
+test("doctor does not blame an agent for an issuer's address, which the gateway put on the card", async () => {
+  const [idp, old] = await Promise.all([
+    startIdp(),
+    startAgent03({ card: { authentication: { schemes: ['OAuth2'] } } }),
+  ]);
+  const own = await startGateway({
+    config: {
+      listen: `127.0.0.1:${await freePort()}`,
+      agents: { old: { upstream: old.url } },
+      issuers: { corp: { ...idp.config, tokenUrl: `${idp.url}/token` } },
+      orgs: { finance: { callers: { batch: { tokens: [{ issuer: 'corp', subject: 'batch' }] } } } },
+    },
+  });
+  onTestFinished(async () => {
+    await Promise.all([own.stop(), old.stop(), idp.close()]);
+  });
+  const { json } = await request(`${own.agentUrl('old')}.well-known/agent-card.json`);
+  for (const field of [json.securitySchemes, json.authentication]) expect(JSON.stringify(field)).toContain(idp.url);
+  expect(await own.cli('doctor')).toMatchObject({ code: 0, stdout: expect.stringMatching(/ok +old +card/) });
+});
+
 test('doctor finds a misspelt issuer', async () => {
   const idp = await startIdp();
   onTestFinished(() => idp.close());

@@ -80,7 +80,9 @@ function checkCard(config: Config, agent: string, { status, text }: ProbeRespons
   if (status !== 200) return { finding: report.fail(describeFailure({ status, text })) };
   try {
     const card = parseCard(JSON.parse(text), { config, agent });
-    const leaks = internalAddresses(text, settings, new URL(config.publicUrl).host);
+    // The gateway writes these two fields itself, with the URLs of the operator's issuers.
+    const fromAgent = JSON.stringify({ ...card.source, securitySchemes: undefined, authentication: undefined });
+    const leaks = internalAddresses(fromAgent, settings, new URL(config.publicUrl).host);
     const finding =
       leaks.length > 0
         ? report.fail(`shows internal addresses (${leaks.join(', ')}); take them out of the agent's card`)
