@@ -138,13 +138,14 @@ certs
 
 program
   .command('explain')
-  .description('show the rule that decides a call, offline')
+  .description('show the rule that decides a call, and the limits on it')
   .argument('<caller>', 'org/name, or anonymous')
   .argument('<agent>')
   .argument('[skill]')
   .option('--action <action>', 'send, read, cancel, push or card', 'send')
   .option('--scope <scope>', 'a scope that the credential carries (repeatable)', repeated)
   .option('--address <ip>', 'the address that the call comes from')
+  .option(...ADMIN)
   .action(lazy(async () => (await import('./explain.ts')).explainCommand));
 
 program

@@ -39,6 +39,8 @@ export interface Explanation extends Pick<ExplainQuery, 'caller' | 'agent' | 'ac
   readonly fix: string | undefined;
   /** The skills for which the action is allowed. */
   readonly openSkills: readonly string[];
+  /** The one skill that the call is held to, or `undefined` if it may use any. */
+  readonly enforcedSkill: string | undefined;
   readonly mode: string;
   /** Shadow rules that would have decided otherwise. */
   readonly shadowed: readonly string[];
@@ -83,6 +85,7 @@ export function explain(policy: Policy, cards: CardSkills, query: ExplainQuery):
       `${unenforceable ? `${skill} needs every skill, and ` : ''}${refusal.options.detail ?? refusal.message}`,
     fix: refusal?.options.fix,
     openSkills: ids.filter((id) => simulateAccess(context, action, id).allowed),
+    enforcedSkill: needed,
     mode: describeMode({ skills: settings }),
     shadowed: grant.shadowed,
     rules: policy.rules.map(trace).toSorted(byClosestMatch),
@@ -131,7 +134,13 @@ function byClosestMatch(a: RuleTrace, b: RuleTrace): number {
   return depth(b) - depth(a) || a.name.localeCompare(b.name);
 }
 
-export function formatExplanation(explanation: Explanation): string {
+/** What the limits add to an explanation: labelled facts, and whether they refuse a call that the rules allow. */
+export interface LimitFacts {
+  readonly facts: readonly (readonly [label: string, text: string])[];
+  readonly refused: boolean;
+}
+
+export function formatExplanation(explanation: Explanation, limits?: LimitFacts): string {
   const { caller, agent, action, skill, allowed, rule, openSkills, shadowed } = explanation;
   const target = action === 'card' ? agent : `${skill ?? 'every skill'} of ${agent}`;
   const facts = Object.entries({
@@ -143,6 +152,7 @@ export function formatExplanation(explanation: Explanation): string {
     shadow: shadowed.length > 0 && `${shadowed.join(', ')} would ${allowed ? 'deny' : 'allow'} this`,
     mode: explanation.mode,
   }).flatMap(([label, text]) => (text ? [['', label, text]] : []));
+  for (const fact of limits?.facts ?? []) facts.push(['', ...fact]);
 
   // When a rule decides, show only the rules that match.
   const shown = explanation.rules.filter(({ mismatch }) => !rule || !mismatch);
@@ -150,6 +160,6 @@ export function formatExplanation(explanation: Explanation): string {
     const outcome = mismatch ? `${mismatch.field}: ${mismatch.why}` : 'matches';
     return ['', `${effect} ${name}`, shadow ? `${outcome} (shadow)` : outcome];
   });
-  const verdict = `${allowed ? 'allowed' : 'denied'}: ${action} by ${caller} on ${target}`;
+  const verdict = `${allowed ? 'allowed' : 'denied'}${limits?.refused ? ', but refused now' : ''}: ${action} by ${caller} on ${target}`;
   return [verdict, formatTable(facts), '', formatTable(traces)].join('\n').trimEnd();
 }

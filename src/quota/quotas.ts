@@ -4,6 +4,7 @@ import type { Refusal } from '../core/refusal.ts';
 import type { MeterReading } from '../store/meters.ts';
 import type { StoreWrite } from '../store/store.ts';
 import { TokenLedger, totalOf } from './ledger.ts';
+import { allowancesOn, type LimitQuery, type LimitReport, reportReadings } from './limit-report.ts';
 import type { Allowance, LimitKind, LimitSet } from './limits.ts';
 import { remainingOf, usedOf } from './rate-headers.ts';
 import { type AllowanceReading, budgetSpent, quotaExceeded, tooManyInFlight } from './refusals.ts';
@@ -86,6 +87,11 @@ export class Quotas {
       ...(allowance.period && { resetSeconds: Math.ceil(reading.resetMs / SECOND) }),
       ...(allowance.kind === 'tokens' && { mayIncludeEstimates: true }),
     }));
+  }
+
+  /** The limits on a call, and whether they would refuse it now. It charges none. */
+  async preview(query: LimitQuery): Promise<LimitReport> {
+    return reportReadings(await this.#read(allowancesOn(this.limits, query)), query.agent);
   }
 
   async gauges(): Promise<readonly QuotaGauge[]> {

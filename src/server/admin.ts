@@ -2,10 +2,13 @@ import { hash, randomBytes, randomUUID, timingSafeEqual } from 'node:crypto';
 import { existsSync, linkSync, mkdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { createServer, type IncomingMessage, type Server } from 'node:http';
 import { dirname } from 'node:path';
+import { ACTIONS } from '../a2a/operations.ts';
 import { UnreviewedCardError } from '../cards/watcher.ts';
 import { adminTokenFile, type Config } from '../config/config.ts';
+import { ANONYMOUS } from '../core/caller.ts';
 import { asRefusal, quote, REASONS, Refusal } from '../core/refusal.ts';
 import type { Gateway } from '../gateway/gateway.ts';
+import type { LimitQuery } from '../quota/limit-report.ts';
 import type { Dimension } from '../quota/usage.ts';
 import type { ReloadOutcome } from './reloader.ts';
 import { statusOf, storeProblem } from './status.ts';
@@ -45,12 +48,13 @@ export class AdminServer {
     this.#token = digest(readOrCreateToken(config));
   }
 
-  async #handle({ method, url = '', headers }: IncomingMessage): Promise<Reply> {
+  async #handle(request: IncomingMessage): Promise<Reply> {
+    const { method, url = '', headers } = request;
     const { metrics } = this.gateway.services;
     const { pathname: path = '', searchParams = new URLSearchParams() } = URL.parse(`http://admin${url}`) ?? {};
     if (path === '/healthz') return text(200, 'ok');
     if (path === '/readyz') return this.#readiness();
-    if (path === '/metrics') return [200, metrics.contentType, await metrics.render()];
+    if (path === '/metrics') return [200, metrics.contentType, await metrics.render(scraperOf(request))];
 
     const given = /^bearer +(.*)$/i.exec(headers.authorization ?? '')?.[1] ?? '';
     if (!timingSafeEqual(digest(given), this.#token)) return json({ error: 'this needs the admin token' }, 401);
@@ -75,6 +79,7 @@ export class AdminServer {
       const by = (query.get('by') ?? 'org').split(',').filter(Boolean) as Dimension[];
       return snapshot.quotas.usage(query.get('month') || undefined, by);
     }
+    if (request === 'GET /limits') return snapshot.quotas.preview(readLimitQuery(query, snapshot.config));
 
     const id = /^GET \/calls\/([^/]+)$/.exec(request)?.[1];
     if (id !== undefined) {
@@ -88,9 +93,30 @@ export class AdminServer {
     const agent = differs ?? accepts;
     if (agent === undefined) throw new Refusal('unknown_route', `nothing is served at ${quote(request)}`);
     const watcher = agents.get(agent)?.cardWatcher;
-    if (!watcher) throw new Refusal('unknown_route', `the running gateway has no agent named ${quote(agent)}`);
+    if (!watcher) throw noSuchAgent(agent);
     return differs ? watcher.diff() : watcher.accept(query.get('digest') ?? undefined);
   }
+}
+
+function readLimitQuery(query: URLSearchParams, { registry, agents }: Config): LimitQuery {
+  const [caller, agent] = [query.get('caller') ?? '', query.get('agent') ?? ''];
+  const action = ACTIONS.find((known) => known === (query.get('action') ?? 'send'));
+  if (!action) throw new Refusal('invalid_request', `action must be one of ${ACTIONS.join(', ')}`);
+  if (caller !== ANONYMOUS.id && !registry.caller(caller)) {
+    throw new Refusal('unknown_route', `the running gateway has no caller named ${quote(caller)}`);
+  }
+  if (!Object.hasOwn(agents, agent)) throw noSuchAgent(agent);
+  return { caller, agent, action, skill: query.get('skill') || undefined };
+}
+
+function noSuchAgent(agent: string): Refusal {
+  return new Refusal('unknown_route', `the running gateway has no agent named ${quote(agent)}`);
+}
+
+/** Identifies a Prometheus server, or another scraper that sends its timeout header. */
+function scraperOf({ headers, socket }: IncomingMessage): string | undefined {
+  const timeout = headers['x-prometheus-scrape-timeout-seconds'];
+  return timeout === undefined ? undefined : JSON.stringify([socket.remoteAddress, headers['user-agent'], timeout]);
 }
 
 function readOrCreateToken(config: Config): string {

@@ -62,7 +62,7 @@ function adminUrl({ config, draft }: AdminSettings, { admin }: AdminOptions): st
   return `http://${formatAddress({ host: ANY_ADDRESS.get(host) ?? host, port })}`;
 }
 
-function adminToken(loaded: AdminSettings): string | undefined {
+export function adminToken(loaded: AdminSettings): string | undefined {
   loaded.draft.requireSet('admin', 'token');
   return loaded.config.admin.token ?? readIfThere(adminTokenFile(loaded.config))?.trim();
 }

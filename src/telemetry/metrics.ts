@@ -5,6 +5,7 @@ import { EndedTasks } from './ended-tasks.ts';
 import { type MetricSources, renderReadings } from './readings.ts';
 import type { CallRecord } from './record.ts';
 import { PREFIX, ShardedRegistry } from './registry.ts';
+import { Scrapers } from './scrapers.ts';
 
 /** The range is wide because an agent may take milliseconds or minutes to answer. */
 const CALL_SECONDS = [0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 180, 600];
@@ -75,6 +76,7 @@ export class Metrics {
   readonly #metrics = defineMetrics(this.#registry);
   readonly #endedTasks = new EndedTasks();
   readonly #initializedAgents = new Set<string>();
+  readonly #scrapers = new Scrapers();
   #sources: MetricSources | undefined;
 
   constructor() {
@@ -139,13 +141,15 @@ export class Metrics {
     this.#sources = sources;
   }
 
-  async render(): Promise<string> {
+  /** `scraper` identifies a Prometheus server. Any other reader gets the current value of every series. */
+  async render(scraper?: string): Promise<string> {
     for (const { agent } of this.#sources?.cards() ?? []) this.#initializeSeries(agent);
+    const zeroFrom = scraper === undefined ? undefined : this.#scrapers.begin(scraper, performance.now());
     const readings = this.#sources ? await renderReadings(this.#sources) : '';
-    return (await this.#registry.render()) + readings + (await this.#process.metrics());
+    return (await this.#registry.render(zeroFrom)) + readings + (await this.#process.metrics());
   }
 
-  /** `rate` and `increase` miss the increment that creates a series, so series known in advance start at zero. */
+  /** Creates the series that alerts and panels read, so that they have data before the first event. */
   #initializeSeries(agent: string): void {
     if (this.#initializedAgents.has(agent)) return;
     this.#initializedAgents.add(agent);
