@@ -62,6 +62,7 @@ function busyMetrics(): Metrics {
     quotas: async () => quotas,
     instances: () => agents.map((agent) => ({ agent, id: `${agent}:9999`, healthy: true, circuit: 'closed' })),
     cards: () => agents.map((agent) => ({ agent, loaded: true, held: false })),
+    configFaults: () => 0,
     expiries: () => [],
     load: () => ({ connections: 0, inFlight: 0, bufferedBytes: 0 }),
     dropped: () => ({ audit: 0, log: 0 }),

@@ -232,8 +232,22 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning }
             exp_annotations:
-              summary: The config on disk was refused; an older one is in force.
+              summary: The config on disk is not in force, or only in part.
               description: Run `a2a-gateway check`.
+
+  - interval: 1m
+    input_series:
+      - series: a2a_gateway_config_faults
+        values: 0x10 2x30
+    alert_rule_test:
+      - { alertname: A2AConfigFault, eval_time: 9m }
+      - alertname: A2AConfigFault
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: { severity: critical }
+            exp_annotations:
+              summary: A deny or limit names something that does not exist, or an org's CA or CRL cannot be used.
+              description: Run `a2a-gateway doctor`.
 
   - interval: 1m
     input_series:

@@ -118,8 +118,16 @@ groups:
         for: 5m
         labels: { severity: warning }
         annotations:
-          summary: The config on disk was refused; an older one is in force.
+          summary: The config on disk is not in force, or only in part.
           description: Run `a2a-gateway check`.
+
+      - alert: A2AConfigFault
+        expr: max(a2a_gateway_config_faults) > 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: A deny or limit names something that does not exist, or an org's CA or CRL cannot be used.
+          description: Run `a2a-gateway doctor`.
 
       - alert: A2AAuditLinesDropped
         expr: sum(increase(a2a_gateway_dropped_lines_total{log="audit"}[15m])) > 0

@@ -8,6 +8,7 @@ import { ClientCertificates } from './credentials/client-certificate.ts';
 import type { CredentialKind } from './credentials/kind.ts';
 import { compileIssuers, type IssuerSettings } from './issuer-settings.ts';
 import { TrustedProxies } from './proxies.ts';
+import type { CertificateAuthority } from './x509/authority.ts';
 
 /** When a certificate or a revocation list expires. */
 export interface Expiry {
@@ -24,18 +25,22 @@ export interface Trust {
   readonly certificates: ClientCertificates;
   readonly tokens: BearerTokens;
   readonly proxies: TrustedProxies;
+  readonly authorities: readonly CertificateAuthority[];
   readonly issuers: readonly IssuerSettings[];
   readonly expiries: readonly Expiry[];
 }
 
 const EMPTY_HASH = sha256('');
 
-export async function compileTrust(config: Config, problems: Problems): Promise<Trust> {
+/** Given `inForce`, it keeps the issuers of that trust, and takes only revocations from the files of CAs and lists. */
+export async function compileTrust(config: Config, problems: Problems, inForce?: Trust): Promise<Trust> {
   checkCallers(config, problems);
   const proxies = new TrustedProxies(config);
-  const authorities = config.registry.orgs.some(({ ca, crl }) => ca !== undefined || crl.length > 0)
-    ? (await import('./x509/authority.ts')).compileAuthorities(config, problems)
-    : [];
+  const hasFiles = config.registry.orgs.some(({ ca, crl }) => ca !== undefined || crl.length > 0);
+  const authorities =
+    hasFiles || inForce?.authorities.length
+      ? (await import('./x509/authority.ts')).compileAuthorities(config, problems, inForce?.authorities)
+      : [];
   const keys = new ApiKeys(config, problems);
   const certificates = new ClientCertificates(config, problems, authorities, proxies);
   const tokens = new BearerTokens(config, problems, keys);
@@ -45,7 +50,8 @@ export async function compileTrust(config: Config, problems: Problems): Promise<
     certificates,
     tokens,
     proxies,
-    issuers: compileIssuers(config, problems),
+    authorities,
+    issuers: inForce?.issuers ?? compileIssuers(config, problems),
     expiries: authorities.flatMap(({ expiries }) => expiries),
   };
 }

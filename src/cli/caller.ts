@@ -72,13 +72,11 @@ export const callerRotateCommand: CommandHandler<RotateFlags> = async ({ args: [
 
 export const callerRevokeCommand: CommandHandler<Flags> = async ({ args: [id = ''], options, configFile }) => {
   const revoked = await revokeCaller(configFile, id, kindsIn(options));
-  const { kinds, removed, problems } = revoked;
+  const { kinds, removed } = revoked;
   const what = kinds.length > 0 ? `the ${kinds.map((kind) => CREDENTIAL_LISTS[kind]).join(' and ')} of ${id}` : id;
   const lines = [
-    problems.length > 0
-      ? `Removed ${what} from the config.`
-      : `Revoked ${what}. A running gateway follows within seconds.`,
+    `Revoked ${what}. A running gateway follows within seconds.`,
     ...(removed.length > 0 ? [`Removed the rules and limits that were its alone: ${removed.join(', ')}.`] : []),
   ];
-  return { text: lines.join('\n'), json: revoked, warnings: warningsOf(revoked), failed: problems.length > 0 };
+  return { text: lines.join('\n'), json: revoked, warnings: warningsOf(revoked) };
 };

@@ -1,7 +1,7 @@
 import { isIP } from 'node:net';
 import { ACTIONS } from '../a2a/operations.ts';
 import type { Config } from '../config/config.ts';
-import { Problems } from '../config/problems.ts';
+import { formatProblem, Problems } from '../config/problems.ts';
 import { didYouMean } from '../config/suggest.ts';
 import { messageOf } from '../core/refusal.ts';
 import { enforcementOf } from '../policy/compile.ts';
@@ -48,7 +48,7 @@ export const explainCommand: CommandHandler<Options> = async ({ args, options, c
   return {
     text: formatExplanation(explanation, limitFacts(limits)),
     json: { ...explanation, ...limits, cardRead: cards.has(agent) },
-    warnings,
+    warnings: [...problems.faults.map(formatProblem), ...warnings],
   };
 };
 

@@ -8,6 +8,7 @@ export const policyTestCommand: CommandHandler = async ({ args, configFile }) =>
   const policy = await loadPolicy(configFile, problems);
   const paths = args.length > 0 ? args : testPathsOf(policy.config);
   const tests = loadPolicyTests(paths, problems);
+  if (problems.faults.length > 0) throw problems.toError();
   problems.throwIfAny();
   if (tests.length === 0) {
     throw new Error('there are no policy tests; write a *.test.yaml file beside the policies (see docs/policies.md)');

@@ -42,6 +42,6 @@ export function describeSecrets({ key, clientId, clientSecret, certificate }: Se
 }
 
 export function warningsOf({ problems, warnings = [] }: EditResult): string[] {
-  const stuck = 'a running gateway will not take this change until these earlier faults are fixed:';
+  const stuck = 'a running gateway applies only revocations until these earlier errors are fixed:';
   return problems.length === 0 ? [...warnings] : [...warnings, [stuck, ...problems].join('\n  ')];
 }

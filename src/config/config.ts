@@ -1,5 +1,5 @@
 import type { Path } from '../core/json.ts';
-import type { Position } from './problems.ts';
+import type { Position, Problems } from './problems.ts';
 import type { CallerRegistry } from './registry.ts';
 import type { GatewaySettings } from './schema/gateway.ts';
 import type { LimitConfig, RuleConfig } from './schema/policy.ts';
@@ -22,9 +22,9 @@ export interface Config extends Omit<GatewaySettings, 'orgs'>, Located {
   readonly resolve: (path: string) => string;
   /**
    * Reads a file that the config names at `setting`, and has it watched for changes. If it cannot be read, that is
-   * reported as a problem and `undefined` is returned.
+   * reported to `problems`, by default those of the whole config, and `undefined` is returned.
    */
-  readonly read: (path: string, setting: Path) => Buffer | undefined;
+  readonly read: (path: string, setting: Path, problems?: Problems) => Buffer | undefined;
 }
 
 /** The name of the gateway's own issuer in `agents.<name>.issuers`. */

@@ -1,6 +1,8 @@
 import { dirname, isAbsolute, join, resolve } from 'node:path';
+import { isObject } from '../core/json.ts';
 import { formatAddress, isLoopback } from '../core/network.ts';
 import type { Config, Located } from './config.ts';
+import { describeSkipped, type Listing, POLICY_TEST_FILE } from './policy-files.ts';
 import { ConfigError, type Position, Problems } from './problems.ts';
 import { CallerRegistry } from './registry.ts';
 import { type GatewaySettings, gatewaySchema } from './schema/gateway.ts';
@@ -14,6 +16,8 @@ export interface LoadOptions extends Pick<YamlSource, 'env' | 'onUnset'> {
   readonly sources?: Sources;
   /** The port that the system chose, if `listen` has port 0. */
   readonly port?: number;
+  /** For revocations: if gateway.yaml is invalid, read only `policies` and the valid entries of `orgs` from it. */
+  readonly skipInvalid?: boolean | undefined;
 }
 
 /**
@@ -23,26 +27,30 @@ export interface LoadOptions extends Pick<YamlSource, 'env' | 'onUnset'> {
 export function loadConfig(file: string, problems: Problems, options: LoadOptions = {}): Config {
   const { env = process.env, onUnset, sources = new Sources() } = options;
   const beside = (path: string): string => (isAbsolute(path) ? path : join(dirname(file), path));
-  const read = (path: string, at: () => Position): Buffer | undefined => {
-    try {
-      return sources.read(path);
-    } catch (error) {
-      problems.add(at(), `cannot read ${path}: ${describeFileError(error)}`);
-      return undefined;
-    }
-  };
 
-  const parsed = parseYamlFile({ file, bytes: readConfigFile(file, sources), env, onUnset }, gatewaySchema, problems);
-  const at = parsed?.at ?? ((): Position => ({ file, line: 1, column: 1 }));
+  const salvage = options.skipInvalid ? salvageOrgs : undefined;
+  const source = { file, bytes: readConfigFile(file, sources), env, onUnset, salvage };
+  const parsed = parseYamlFile(source, gatewaySchema, problems);
+  const at = parsed?.at ?? ((): Position => startOf(file));
 
   // Even if gateway.yaml is invalid, check the default policy folder, so that all problems are reported at once.
   const named = parsed?.value.policies;
-  const policyFiles = sources.listYaml(beside(named ?? 'policies'))?.filter((path) => !POLICY_TEST_FILE.test(path));
-  if (!policyFiles && named) problems.add(at('policies'), `${beside(named)} does not exist; expected a folder or file`);
-  const policies = (policyFiles ?? []).flatMap((path) => {
-    const content = read(path, () => at('policies'));
-    return (content && parseYamlFile({ file: path, bytes: content, env, onUnset }, policySchema, problems)) ?? [];
+  const listing = listFolder(beside(named ?? 'policies'), sources, () => at('policies'), problems);
+  if (!listing && named) problems.add(at('policies'), `${beside(named)} does not exist; expected a folder or file`);
+  const { yaml = [], skipped = [] } = listing ?? {};
+  const readPolicy = (path: string): Buffer | undefined =>
+    fileReader(sources, String, at, problems)(path, ['policies']);
+  const policies = yaml.flatMap((path) => {
+    const bytes = POLICY_TEST_FILE.test(path) ? undefined : readPolicy(path);
+    if (bytes?.toString().trim() === '') {
+      problems.add(startOf(path), 'this file is empty; restore it, delete it, or write `rules: []` in it');
+    }
+    return (bytes && parseYamlFile({ file: path, bytes, env, onUnset }, policySchema, problems)) ?? [];
   });
+  for (const path of [...skipped, ...yaml.filter((one) => POLICY_TEST_FILE.test(one))]) {
+    const mistake = describeSkipped(path, () => readPolicy(path));
+    if (mistake) problems.add(startOf(path), mistake);
+  }
   if (!parsed) throw problems.toError();
 
   const { orgs, ...settings } = parsed.value;
@@ -59,8 +67,34 @@ export function loadConfig(file: string, problems: Problems, options: LoadOption
     quotas: policies.flatMap((policy) => locateEach(policy.value.limits, policy, 'limits')),
     at,
     resolve: (path) => resolve(beside(path)),
-    read: (path, setting) => read(beside(path), () => at(...setting)),
+    read: fileReader(sources, beside, at, problems),
   };
+}
+
+/** Makes a `Config.read`. */
+export function fileReader(
+  sources: Sources,
+  locate: (path: string) => string,
+  at: Located['at'],
+  problems: Problems,
+): Config['read'] {
+  return (path, setting, report = problems) => {
+    try {
+      return sources.read(locate(path));
+    } catch (error) {
+      report.add(at(...setting), `cannot read ${locate(path)}: ${describeFileError(error)}`);
+      return undefined;
+    }
+  };
+}
+
+function listFolder(path: string, sources: Sources, at: () => Position, problems: Problems): Listing | undefined {
+  try {
+    return sources.list(path);
+  } catch (error) {
+    problems.add(at(), `cannot read ${(error as NodeJS.ErrnoException).path ?? path}: ${describeFileError(error)}`);
+    return { yaml: [], skipped: [] };
+  }
 }
 
 export type AdminConfig = Pick<Config, 'admin' | 'data' | 'timeZone' | 'resolve'>;
@@ -83,11 +117,21 @@ function readConfigFile(file: string, sources: Sources): Buffer {
       (error as NodeJS.ErrnoException).code === 'ENOENT'
         ? 'no such file; run `a2a-gateway init <url>`, or pass --config'
         : `cannot read ${file}: ${describeFileError(error)}`;
-    throw new ConfigError([{ file, line: 1, column: 1, message }]);
+    throw new ConfigError([{ ...startOf(file), message }]);
   }
 }
 
-export const POLICY_TEST_FILE = /\.test\.ya?ml$/i;
+function startOf(file: string): Position {
+  return { file, line: 1, column: 1 };
+}
+
+/** Returns `undefined` if the file seems to have lost its orgs by accident: it is blank, or `orgs` may be misspelt. */
+function salvageOrgs(data: unknown): unknown {
+  if (!isObject(data)) return undefined;
+  const hasStraySection = Object.keys(data).some((key) => !(key in gatewaySchema.shape) && isObject(data[key]));
+  const isReadable = isObject(data.orgs) || (data.orgs == null && 'agents' in data && !hasStraySection);
+  return isReadable ? { agents: {}, orgs: data.orgs ?? {}, policies: data.policies } : undefined;
+}
 
 /** Returns `undefined` for a wildcard host or port 0, because a client cannot connect to those. */
 function urlOf(listen: Address | undefined): string | undefined {

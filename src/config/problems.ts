@@ -22,11 +22,20 @@ export class ConfigError extends Error {
 /** Collects the problems of all files, so that they are reported together. */
 export class Problems {
   readonly errors: Problem[] = [];
+  /**
+   * Parts that do not work, such as one org's CA, or a deny for a caller that does not exist. They fail `check` and
+   * `doctor`, but stop neither a start nor a reload.
+   */
+  readonly faults: Problem[] = [];
   /** Settings that are valid, but probably not intended. */
   readonly warnings: Problem[] = [];
 
   add(at: Position, message: string): void {
     this.errors.push({ ...at, message });
+  }
+
+  fault(at: Position, message: string): void {
+    this.faults.push({ ...at, message });
   }
 
   warn(at: Position, message: string): void {
@@ -37,9 +46,12 @@ export class Problems {
     if (this.errors.length > 0) throw this.toError();
   }
 
+  /** It includes the faults, so that one report has all that must be corrected. */
   toError(): ConfigError {
     return new ConfigError(
-      this.errors.toSorted((a, b) => a.file.localeCompare(b.file) || a.line - b.line || a.column - b.column),
+      [...this.errors, ...this.faults].sort(
+        (a, b) => a.file.localeCompare(b.file) || a.line - b.line || a.column - b.column,
+      ),
     );
   }
 }

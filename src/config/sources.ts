@@ -1,6 +1,6 @@
-import { existsSync, readdirSync, readFileSync, statSync } from 'node:fs';
-import { join } from 'node:path';
+import { readFileSync, statSync } from 'node:fs';
 import { messageOf } from '../core/refusal.ts';
+import { type Listing, listPolicyFiles } from './policy-files.ts';
 
 /**
  * The files and folders that a config was built from. Changes are found by polling, because a watch on a file misses
@@ -18,10 +18,9 @@ export class Sources {
     return readFileSync(path);
   }
 
-  /** `path` itself if it is a file, or the YAML files below it. `undefined` if it does not exist. */
-  listYaml(path: string): string[] | undefined {
-    this.#remember(`folder:${path}`, () => String(findYaml(path)));
-    return findYaml(path);
+  list(path: string): Listing | undefined {
+    this.#remember(`folder:${path}`, () => JSON.stringify(listPolicyFiles(path) ?? null));
+    return listPolicyFiles(path);
   }
 
   /** Returns `undefined` if no source has changed, and otherwise a fingerprint of all of them. */
@@ -40,23 +39,6 @@ export class Sources {
     };
     if (!this.#seen.has(key)) this.#seen.set(key, { fingerprint, original: fingerprint() });
   }
-}
-
-function findYaml(path: string): string[] | undefined {
-  const found = statSync(path, { throwIfNoEntry: false });
-  if (!found?.isDirectory()) return found && [path];
-  // Hidden names are editors' lock files and the `..data` copies in a Kubernetes volume.
-  return readdirSync(path)
-    .filter((name) => !name.startsWith('.'))
-    .toSorted()
-    .map((name) => join(path, name))
-    .flatMap((child) => {
-      if (/\.ya?ml$/i.test(child)) return [child];
-      // A folder with a gateway.yaml of its own belongs to another gateway.
-      const ours =
-        statSync(child, { throwIfNoEntry: false })?.isDirectory() && !existsSync(join(child, 'gateway.yaml'));
-      return ours ? (findYaml(child) ?? []) : [];
-    });
 }
 
 export function describeFileError(error: unknown): string {

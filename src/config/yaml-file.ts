@@ -18,6 +18,7 @@ import { messageOf } from '../core/refusal.ts';
 import type { Located } from './config.ts';
 import { placeholderAt, type UnsetVariable } from './placeholders.ts';
 import type { Position, Problems } from './problems.ts';
+import { parseValidParts } from './valid-parts.ts';
 import { validateSchema } from './validate.ts';
 
 export type Environment = Readonly<Record<string, string | undefined>>;
@@ -29,6 +30,8 @@ export interface YamlSource {
   readonly env?: Environment;
   /** With this, an unset variable is not an error: it is reported here, and its setting gets a placeholder. */
   readonly onUnset?: (unset: UnsetVariable) => void;
+  /** With this, a file that is well-formed YAML gives a value despite its problems: the valid parts of what this returns. */
+  readonly salvage?: (data: unknown) => unknown;
 }
 
 type Report = (offset: number, message: string) => void;
@@ -46,9 +49,9 @@ export function toData(document: Document): unknown {
   return document.toJS({ maxAliasCount: 10_000 });
 }
 
-/** Reads one YAML file against a schema. Returns `undefined` if it reported a problem. */
+/** Reads one YAML file against a schema. Returns `undefined` if it reported a problem, and salvaged nothing. */
 export function parseYamlFile<T>(
-  { file, bytes, env, onUnset }: YamlSource,
+  { file, bytes, env, onUnset, salvage }: YamlSource,
   schema: z.ZodType<T>,
   problems: Problems,
 ): (Located & { readonly value: T }) | undefined {
@@ -112,7 +115,9 @@ export function parseYamlFile<T>(
     if (onUnset && hasPlaceholder) onUnset({ ...position(offset), path, variable });
     else report(offset, describeUnexpanded(variable));
   }
-  return value === undefined || problems.errors.length > before ? undefined : { value, at };
+  if (value !== undefined && problems.errors.length === before) return { value, at };
+  const salvaged = salvage && parseValidParts(schema, salvage(data));
+  return salvaged && { value: salvaged, at };
 }
 
 /** Gives each entry of the list at `key` its own position. */

@@ -5,8 +5,10 @@ import { mayBeRestCall } from '../bindings/rest.ts';
 import { LEGACY_PATH, REST_PATH } from '../cards/publish.ts';
 import { compileCardSettings } from '../cards/settings.ts';
 import type { Config } from '../config/config.ts';
-import { type LoadOptions, loadConfig } from '../config/load.ts';
-import { type Problem, Problems } from '../config/problems.ts';
+import { fileReader, type LoadOptions, loadConfig } from '../config/load.ts';
+import { ConfigError, type Problem, Problems } from '../config/problems.ts';
+import { withoutRevoked } from '../config/revocations.ts';
+import type { Sources } from '../config/sources.ts';
 import { messageOf } from '../core/refusal.ts';
 import { compilePolicy, type Policy } from '../policy/compile.ts';
 import { compileLimits, type LimitSet } from '../quota/limits.ts';
@@ -32,6 +34,7 @@ export interface CompiledConfig {
   readonly limits: LimitSet;
   readonly upstreams: ReadonlyMap<string, AgentUpstreams>;
   readonly certificate: TlsKeyPair | undefined;
+  readonly faults: readonly Problem[];
   readonly warnings: readonly Problem[];
 }
 
@@ -46,6 +49,7 @@ export async function compile(configFile: string, options: LoadOptions = {}): Pr
     limits: compileLimits(config, problems),
     upstreams: compileUpstreams(config, problems),
     certificate: readCertificate(config, problems),
+    faults: problems.faults,
     warnings: problems.warnings,
   };
   compileCardSettings(config, problems);
@@ -54,6 +58,41 @@ export async function compile(configFile: string, options: LoadOptions = {}): Pr
   checkAgents(config, problems);
   problems.throwIfAny();
   return compiled;
+}
+
+/**
+ * For when the files do not compile: the config in force, less the orgs, callers, credentials and certificates that
+ * they no longer accept. `isComplete` is false if the orgs in gateway.yaml cannot be read, so only CAs and CRLs count.
+ */
+export async function compileRevocations(
+  inForce: CompiledConfig,
+  sources: Sources,
+): Promise<{ readonly compiled: CompiledConfig; readonly isComplete: boolean }> {
+  const { file, registry, resolve } = inForce.config;
+  let listed: Config | undefined;
+  try {
+    listed = loadConfig(file, new Problems(), { sources, skipInvalid: true });
+  } catch (error) {
+    if (!(error instanceof ConfigError)) throw error;
+  }
+  const config = { ...inForce.config, registry: listed ? withoutRevoked(registry, listed.registry) : registry };
+  const { at } = listed ?? config;
+  // Errors are not raised here: all that can have changed is that a rule names an org that has been removed.
+  const problems = new Problems();
+  const compiled = {
+    ...inForce,
+    config,
+    trust: await compileTrust(
+      { ...config, at, read: fileReader(sources, resolve, at, problems) },
+      problems,
+      inForce.trust,
+    ),
+    policy: await compilePolicy(config, problems),
+    limits: compileLimits(config, problems),
+    faults: problems.faults,
+    warnings: [],
+  };
+  return { compiled, isComplete: listed !== undefined };
 }
 
 function compileUpstreams(config: Config, problems: Problems): Map<string, AgentUpstreams> {

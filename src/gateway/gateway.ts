@@ -1,5 +1,6 @@
 import { setTimeout as delay } from 'node:timers/promises';
-import { formatProblem, Problems } from '../config/problems.ts';
+import { formatProblem, type Problem, Problems } from '../config/problems.ts';
+import { checkSkillReferences } from '../config/references.ts';
 import { SECOND } from '../core/clock.ts';
 import { Refusal } from '../core/refusal.ts';
 import { checkAgainstCard } from '../policy/compile.ts';
@@ -21,6 +22,8 @@ const MAX_PASSES = 8;
 /** Owns the current snapshot, and takes every request from its arrival to its audit line. */
 export class Gateway {
   readonly agents = new Map<string, AgentConnection>();
+  /** The parts of the config in force that do not work, given the agents' current cards. */
+  faults: readonly Problem[] = [];
   #snapshot: Snapshot | undefined;
   #isApplying = false;
   readonly #latest = (): Snapshot => this.snapshot;
@@ -127,5 +130,10 @@ export class Gateway {
       if (agent.auth.unmeetable) problems.warn(snapshot.config.at('agents', name), agent.auth.unmeetable);
     }
     for (const warning of problems.warnings) this.services.log.warn({}, formatProblem(warning));
+
+    checkSkillReferences(snapshot.config, (name) => snapshot.agents.get(name)?.card.skills, problems);
+    const logged = new Set(previous?.config === snapshot.config ? this.faults.map(formatProblem) : []);
+    this.faults = [...snapshot.faults, ...problems.faults];
+    for (const fault of this.faults.map(formatProblem)) if (!logged.has(fault)) this.services.log.error({}, fault);
   }
 }

@@ -2,7 +2,7 @@ import { existsSync } from 'node:fs';
 import type { Part } from '../a2a/call.ts';
 import { ACTIONS, type Action, OPERATIONS } from '../a2a/operations.ts';
 import type { Config, Located } from '../config/config.ts';
-import { POLICY_TEST_FILE } from '../config/load.ts';
+import { POLICY_TEST_FILE } from '../config/policy-files.ts';
 import type { Problems } from '../config/problems.ts';
 import { type PolicyTest, policyTestSchema, type TestMessage } from '../config/schema/policy-test.ts';
 import { describeFileError, Sources } from '../config/sources.ts';
@@ -37,7 +37,7 @@ export function testPathsOf(config: Config): string[] {
 export function loadPolicyTests(paths: readonly string[], problems: Problems): (PolicyTest & Located)[] {
   const sources = new Sources();
   const files = paths.flatMap((path) => {
-    const found = sources.listYaml(path);
+    const found = sources.list(path)?.yaml;
     if (!found) throw new Error(`${path} does not exist; expected a *.test.yaml file, or a folder of them`);
     return found.filter((file) => POLICY_TEST_FILE.test(file));
   });

@@ -24,7 +24,7 @@ export class AdminServer {
   readonly server: Server;
   /** Cleared as soon as the gateway is told to stop. */
   accepting = true;
-  lastReload: ReloadOutcome = { applied: true, problems: [], needsRestart: [] };
+  lastReload: ReloadOutcome = { applied: true, revocationsApplied: true, problems: [], needsRestart: [] };
   #token: Buffer = randomBytes(32);
 
   constructor(private readonly gateway: Gateway) {
@@ -72,8 +72,8 @@ export class AdminServer {
   async #route(request: string, query: URLSearchParams): Promise<unknown> {
     const { services, agents, snapshot } = this.gateway;
     if (request === 'GET /status') {
-      const { applied, problems, needsRestart } = this.lastReload;
-      return { ...(await statusOf(this.gateway)), reloadApplied: applied, reloadProblems: problems, needsRestart };
+      const { applied: reloadApplied, problems: reloadProblems, ...reload } = this.lastReload;
+      return { ...(await statusOf(this.gateway)), reloadApplied, reloadProblems, ...reload };
     }
     if (request === 'GET /usage') {
       const by = (query.get('by') ?? 'org').split(',').filter(Boolean) as Dimension[];

@@ -4,7 +4,7 @@ import { ConfigError, formatProblem } from '../config/problems.ts';
 import { Sources } from '../config/sources.ts';
 import type { Log } from '../core/log.ts';
 import { messageOf } from '../core/refusal.ts';
-import type { CompiledConfig } from '../gateway/compile.ts';
+import { type CompiledConfig, compileRevocations } from '../gateway/compile.ts';
 import { KeptCertificates } from './kept-certificates.ts';
 
 const POLL_MS = 500;
@@ -23,6 +23,8 @@ const NEEDS_RESTART: Readonly<Record<string, (config: Config) => unknown>> = {
 export interface ReloadOutcome {
   /** Whether the new callers, rules and limits are in force. If so, `problems` names the parts that are not. */
   readonly applied: boolean;
+  /** Whether the orgs, callers and credentials that were removed from gateway.yaml are refused. */
+  readonly revocationsApplied: boolean;
   readonly problems: readonly string[];
   /** The settings that have changed, but take effect only at a restart. */
   readonly needsRestart: readonly string[];
@@ -40,8 +42,8 @@ export interface ReloaderOptions {
 }
 
 /**
- * Reloads when a file changes or when asked to, one reload at a time. An invalid config changes nothing. But if only
- * a port, a log file or one of the gateway's own certificates fails, the rest is applied, so that revocations work.
+ * Reloads when a file changes or when asked to, one reload at a time. From an invalid config, only revocations are
+ * applied. If only a port, a log file or one of the gateway's own certificates fails, all the rest is applied.
  */
 export class Reloader {
   readonly #timer = setInterval(() => this.#poll(), POLL_MS).unref();
@@ -101,13 +103,30 @@ export class Reloader {
       );
       if (settings.length > 0) log.warn({ settings }, 'these settings change only at a restart');
       const problems = errors.flatMap(problemsOf);
-      report({ applied: true, problems, needsRestart: settings });
+      report({ applied: true, revocationsApplied: true, problems, needsRestart: settings });
       if (problems.length === 0) log.info({}, 'config reloaded');
       else log.error({ problems }, 'config reloaded, except for these parts');
     } catch (error) {
-      const problems = [...new Set([...errors, error].flatMap(problemsOf))];
-      report({ applied: false, problems, needsRestart: [] });
-      log.error({ problems }, 'reload failed; the old config stays in force');
+      errors.push(error);
+      const revocationsApplied = await this.#applyRevocations(errors);
+      const problems = [...new Set(errors.flatMap(problemsOf))];
+      report({ applied: false, revocationsApplied, problems, needsRestart: [] });
+      const outcome = revocationsApplied ? 'only revocations were applied' : 'the old config stays in force';
+      log.error({ problems }, `reload failed; ${outcome}`);
+    }
+  }
+
+  /** Resolves with whether that worked for gateway.yaml. Adds its own errors to `errors`. */
+  async #applyRevocations(errors: unknown[]): Promise<boolean> {
+    try {
+      const { compiled, isComplete } = await compileRevocations(this.#inForce, this.#sources);
+      if (this.#closed) return false;
+      errors.push(...(await this.options.apply(compiled)));
+      this.#inForce = compiled;
+      return isComplete;
+    } catch (error) {
+      errors.push(error);
+      return false;
     }
   }
 }

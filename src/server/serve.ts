@@ -33,7 +33,7 @@ export async function serve(configFile: string): Promise<Serving> {
   const stop = stopSignal();
   const onHangUp = hangUpSignal();
   const sources = new Sources();
-  const first = await compile(configFile, { sources });
+  let first = await compile(configFile, { sources });
   const log = createLog();
   const gateway = new Gateway(await openServices(first.config, log));
   const { inFlight } = gateway.services;
@@ -70,7 +70,8 @@ export async function serve(configFile: string): Promise<Serving> {
   try {
     await listeners.open(first);
     // The default publicUrl holds the port, which is known only now if the system chose it.
-    const errors = await apply(first.config.listen.port === 0 ? await recompile(sources) : first);
+    if (first.config.listen.port === 0) first = await recompile(sources);
+    const errors = await apply(first);
     if (errors.length > 0) throw errors[0];
     gateway.services.metrics.collectFrom(metricSources(gateway, connections, log));
     adminPort = await listen(admin.server, first.config.admin.listen);

@@ -1,4 +1,5 @@
 import { X509Certificate } from 'node:crypto';
+import { formatProblem } from '../config/problems.ts';
 import { asRefusal } from '../core/refusal.ts';
 import type { AgentConnection } from '../gateway/agent/connection.ts';
 import type { Gateway } from '../gateway/gateway.ts';
@@ -46,6 +47,7 @@ export async function statusOf(gateway: Gateway): Promise<object> {
     store: { ok: problem === undefined, problem },
     agents: Object.fromEntries(agents),
     expiries: expiriesOf(gateway),
+    configFaults: gateway.faults.map(formatProblem),
   };
 }
 
@@ -61,6 +63,7 @@ export function metricSources(gateway: Gateway, connections: Connections, log: P
         loaded: cardWatcher.card !== undefined,
         held: cardWatcher.held,
       })),
+    configFaults: () => gateway.faults.length,
     expiries: () => expiriesOf(gateway),
     load: () => ({
       connections: connections.count,

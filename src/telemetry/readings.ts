@@ -15,6 +15,7 @@ export interface MetricSources {
   instances(): readonly (InstanceStatus & { readonly agent: string })[];
   /** One for every agent in the config. */
   cards(): readonly { readonly agent: string; readonly loaded: boolean; readonly held: boolean }[];
+  configFaults(): number;
   expiries(): readonly Expiry[];
   load(): { readonly connections: number; readonly inFlight: number; readonly bufferedBytes: number };
   /** Lines that were never written. */
@@ -77,6 +78,7 @@ function readProcess(registry: ShardedRegistry, sources: MetricSources): void {
 
   const { connections, inFlight, bufferedBytes } = sources.load();
   const setGauge = (name: string, help: string, value: number): void => registry.gauge(name, help, [])().set(value);
+  setGauge('config_faults', 'Parts of the config in force that do not work.', sources.configFaults());
   setGauge('connections', 'Open connections from callers.', connections);
   setGauge('calls_in_flight', 'Calls that have begun and not ended.', inFlight);
   setGauge('buffered_bytes', 'Requests and replies held in memory.', bufferedBytes);

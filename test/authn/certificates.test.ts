@@ -217,17 +217,17 @@ describe('a revocation list', () => {
       acme.intermediate('Issuing', 'type' in options ? {} : { type: 'rsa' }),
     ]);
     const errors = async (signer: Authority) =>
-      (await compile(listed, { ...files, 'acme.pem': ca.pem, 'acme.crl': await signer.crl() })).problems.errors;
+      (await compile(listed, { ...files, 'acme.pem': ca.pem, 'acme.crl': await signer.crl() })).problems.faults;
     expect(await errors(ca)).toEqual([]);
     for (const signer of [sameName, otherType]) {
       expect(await errors(signer)).toMatchObject([{ message: expect.stringMatching(/is not signed by/) }]);
     }
   });
 
-  test('that is garbled or forged is a config error', async () => {
+  test('that is garbled or forged is a fault', async () => {
     for (const content of ['nonsense', await (await Authority.create('Acme CA')).crl()]) {
       const { problems } = await compile(listed, { ...files, 'acme.crl': content });
-      expect(problems.errors).toMatchObject([{ message: expect.stringMatching(/^acme.crl is not/) }]);
+      expect(problems.faults).toMatchObject([{ message: expect.stringMatching(/refused: acme.crl is not/) }]);
     }
   });
 });
@@ -237,9 +237,9 @@ test.each([
   ['empty', async () => ({ 'acme.pem': '' })],
   ['garbled', async () => ({ 'acme.pem': acme.pem.replace(/\n.{64}/, '') })],
   ['no CA', async () => ({ 'acme.pem': (await selfSigned()).pem })],
-])('a CA file that is %s is a config error that names it', async (_, content) => {
+])('a CA file that is %s is a fault that names it', async (_, content) => {
   const { problems } = await compile({ orgs: { acme: orgs.acme } }, await content());
-  expect(problems.errors).toMatchObject([{ message: expect.stringContaining('acme.pem') }]);
+  expect(problems.faults).toMatchObject([{ message: expect.stringContaining('acme.pem') }]);
 });
 
 test("a server's CA file is a config error if any certificate in it is damaged", async () => {

@@ -28,7 +28,7 @@ async function verdict({ cert }: Issued, { crl = [] as string[], certs = {} } = 
     problems.throwIfAny();
     return (await trust.certificates.verify(chain, { clock: Date.now })).caller.id;
   } catch (error) {
-    return messageOf(error);
+    return [messageOf(error), ...problems.faults.map(({ message }) => message)].join('\n');
   }
 }
 
@@ -130,7 +130,7 @@ describe('revocation lists', async () => {
     ['a delta list', { extensions: [extension(asn.id_ce_deltaCRLIndicator, new asn.BaseCRLNumber(1))] }],
     ['an indirect list', point({ indirectCRL: true })],
     ['a list with the unknown critical', { extensions: [new x509.Extension('1.2.3.4', true, new Uint8Array([5, 0]))] }],
-  ])('%s is a config error', async (what, options) => {
+  ])('%s stops the certificates of its org', async (what, options) => {
     expect(await verdict(client, { crl: [await root.crl([], options)] })).toContain(`0.crl holds ${what}`);
   });
 });

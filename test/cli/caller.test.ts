@@ -171,10 +171,10 @@ describe.concurrent('caller revoke', () => {
     expect(here.yaml().orgs.a.callers.b).toEqual({ secrets: orgs.a.callers.b.secrets });
   });
 
-  test('fails when an earlier problem would stop the gateway from loading the change', async () => {
+  test('succeeds despite an earlier problem, and warns of it', async () => {
     const here = withConfig({ orgs }, { 'policies/broken.yaml': 'rule: []' });
     const { code, stderr } = await here.run('caller revoke a/b');
-    expect(code).toBe(1);
-    expect(stderr).toMatch(/will not take this change[\s\S]*broken.yaml:1:1/);
+    expect(code).toBe(0);
+    expect(stderr).toMatch(/applies only revocations[\s\S]*broken.yaml:1:1/);
   });
 });

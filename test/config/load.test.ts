@@ -1,4 +1,4 @@
-import { rmSync } from 'node:fs';
+import { rmSync, symlinkSync } from 'node:fs';
 import { basename, join } from 'node:path';
 import { describe, expect, it, vi } from 'vitest';
 import { loadConfig } from '../../src/config/load.ts';
@@ -215,6 +215,50 @@ it('reads policies in folders below, but not tests or hidden files', () => {
     'policies/README.md': '{',
   });
   expect(rules.map((rule) => rule.at('callers'))).toMatchObject([{ file: expect.stringMatching(/a\.yml$/), line: 4 }]);
+});
+
+describe('a file that the loader would pass over', () => {
+  const JSON_RULE = JSON.stringify({ rules: [{ name: 'a', deny: 'send', callers: 'all' }] }, null, 2);
+
+  it.each([
+    ['deny.yaml.txt', 'anything'],
+    ['deny.YAML.TXT', RULE],
+    ['deny.yaml ', RULE],
+    ['deny.json', JSON_RULE],
+    ['deny.ymal', `# Mine\n${RULE}`],
+    ['deny', `\uFEFF${RULE}`],
+    ['deny.txt', Buffer.from(`\uFEFF${RULE}`, 'utf16le')],
+    ['.deny.yaml', RULE],
+    ['deny.test.yaml', RULE],
+    ['team/deny.conf', 'limits: []'],
+    ['team/gateway.yaml', RULE],
+    ['emptied.yaml', ''],
+    ['blank.yaml', '\uFEFF \r\n\n'],
+  ])('is an error that names it: %j', (name, content) => {
+    const errors = errorsOf(AGENTS, { [`policies/${name}`]: content });
+    expect(errors).toEqual([expect.stringContaining(`${basename(name)}:1 `)]);
+  });
+
+  it.each(['deny.yaml', 'team'])('is an error if it is a link to nothing: %s', (name) => {
+    const folder = folderWith({ 'gateway.yaml': AGENTS, 'policies/a.yaml': RULE });
+    symlinkSync('gone', join(folder, 'policies', name));
+    const problems = new Problems();
+    loadConfig(join(folder, 'gateway.yaml'), problems);
+    expect(problems.toError().message).toContain(`policies/${name}`);
+  });
+
+  it('is ignored if it is a backup, a README, part of a Kubernetes volume or no policy', () => {
+    const copies = ['a.yaml~', '#a.yaml#', 'a.yaml.bak', 'a.yaml.orig', '.a.yaml.swp', '._a.yaml', 'a.yaml.disabled'];
+    const others = ['README', 'README.txt', 'notes.md', '..2027_01_02/a.yaml', '.git/a.yaml', 'other/policies/a.yaml'];
+    const files = {
+      ...Object.fromEntries([...copies, ...others].map((name) => [`policies/${name}`, RULE])),
+      'policies/other/gateway.yaml': `${AGENTS}limits: {}`,
+      'policies/card.json': '{ "name": "sales" }',
+      'policies/.gitlab-ci.yml': 'test:\n  rules: []\n',
+      'policies/OWNERS': 'alice',
+    };
+    expect(load(AGENTS, files).rules).toEqual([]);
+  });
 });
 
 it.each<[string, (folder: string) => void]>([

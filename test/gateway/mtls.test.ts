@@ -103,11 +103,13 @@ test('a new revocation list reaches an open connection, and one that has run out
   await gateway.reload({ files: { 'acme.crl': await issuing.crl() } });
 });
 
-test('a CA file that goes bad keeps the old one in force', async () => {
-  await expect(gateway.reload({ files: { 'acme.pem': '' } })).rejects.toThrow(/acme\.pem holds no certificate/);
-  await admits('sales', 'acme/prod', { tls: direct });
+test('a CA file that goes bad stops the certificates of its org alone', async () => {
+  await gateway.reload({ files: { 'acme.pem': '' } });
+  await gateway.log.waitFor(({ msg }) => msg.includes('acme.pem holds no certificate'));
+  await refuses('sales', 401, 'bad_credential', { tls: direct });
+  await admits('stock', 'globex/prod', { tls: namesake });
   await refuses('sales', 401, 'bad_credential', { tls: stranger });
-  gateway.write({ files: { 'acme.pem': acme.pem } });
+  await gateway.reload({ files: { 'acme.pem': acme.pem } });
 });
 
 test('a forwarded certificate is believed only from a listed balancer, and goes no further', async () => {
@@ -128,12 +130,12 @@ test('a forwarded certificate is believed only from a listed balancer, and goes 
   await refuses('sales', 401, 'no_credential', { tls: direct });
 });
 
-test('a CA file that is missing, empty or garbage stops the start, which names each', async () => {
+test('a CA file that is missing, empty or garbage fails `check`, which names each', async () => {
   const names = ['missing', 'empty', 'garbage'];
   const orgs = Object.fromEntries(names.map((name) => [name, { ca: `${name}.pem` }]));
   const config = { listen: '127.0.0.1:0', admin: { listen: '127.0.0.1:0' }, agents: { sales: { upstream } }, orgs };
   const cwd = folderWith({ 'gateway.yaml': config, 'empty.pem': '', 'garbage.pem': 'not a certificate' });
-  const { code, stderr } = await runCli(['serve'], { cwd });
+  const { code, stdout } = await runCli(['check'], { cwd });
   expect(code).toBe(1);
-  for (const name of names) expect(stderr).toContain(`${name}.pem`);
+  for (const name of names) expect(stdout).toContain(`${name}.pem`);
 });

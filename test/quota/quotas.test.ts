@@ -29,19 +29,21 @@ const spends =
   };
 
 describe('config', () => {
-  it('reports repeated names and periods, and unknown orgs and agents, and only warns of a removed caller', () => {
+  it('reports repeated names and periods, and unknown orgs, callers and agents as faults', () => {
     const { problems } = compile([
       { callers: ['acne/*', 'acme/gone', 'constructor/*'], agents: ['sails'], messages: ['1/day', '2/day'] },
       { streams: 1 },
     ]);
     expect(problems.errors.map(({ message }) => message)).toEqual([
-      'unknown org acne; did you mean acme?',
-      expect.stringContaining('unknown org constructor'),
-      'unknown agent sails; did you mean sales?',
       'messages has two limits per day; keep one',
       expect.stringContaining('another limit is named plan'),
     ]);
-    expect(problems.warnings.map(({ message }) => message)).toEqual([expect.stringContaining('gone')]);
+    expect(problems.faults.map(({ message }) => message)).toEqual([
+      'unknown org acne, so the limit plan has no effect there; did you mean acme?',
+      expect.stringContaining('there is no caller acme/gone'),
+      expect.stringContaining('unknown org constructor'),
+      'unknown agent sails, so the limit plan has no effect there; did you mean sales?',
+    ]);
   });
 });
 

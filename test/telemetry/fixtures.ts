@@ -12,6 +12,7 @@ export function sourcesWith(sources: Partial<MetricSources> = {}): MetricSources
     quotas: async () => [],
     instances: () => [],
     cards: () => [{ agent: 'sales', loaded: true, held: false }],
+    configFaults: () => 0,
     expiries: () => [],
     load: () => ({ connections: 0, inFlight: 0, bufferedBytes: 0 }),
     dropped: () => ({ audit: 0, log: 0 }),

@@ -133,7 +133,7 @@ export class ClientCertificates implements CredentialKind<CertificateChain> {
     if (!first) {
       return refuse(
         'no trusted CA signed it, or an intermediate was not sent',
-        "set its org's `ca`, or pin its sha256",
+        "set its org's `ca`, or pin its sha256; `a2a-gateway check` shows whether that file can be used",
       );
     }
     const valid = signed.filter(({ error }) => error === undefined);

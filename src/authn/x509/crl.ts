@@ -1,4 +1,4 @@
-import { constants, type KeyObject, verify, type X509Certificate } from 'node:crypto';
+import { constants, type KeyObject, verify } from 'node:crypto';
 import { AsnConvert } from '@peculiar/asn1-schema';
 import * as asn from '@peculiar/asn1-x509';
 import { pemBlocks } from '../../core/pem.ts';
@@ -14,7 +14,7 @@ export interface RevocationList {
   readonly unusable: string | undefined;
   readonly serials: ReadonlySet<string>;
   readonly nextUpdate: number;
-  readonly isSignedBy: (certificate: X509Certificate) => boolean;
+  readonly isSignedBy: (key: KeyObject) => boolean;
 }
 
 /** The parser's default stops at about two thousand entries. */
@@ -52,7 +52,7 @@ export function parseRevocationLists(bytes: Buffer): RevocationList[] {
       unusable: crlExtensions.map(whyUnusable).find(Boolean),
       serials: new Set(revokedCertificates.map(({ userCertificate }) => serialOf(userCertificate))),
       nextUpdate: nextUpdate?.getTime().getTime() ?? Number.POSITIVE_INFINITY,
-      isSignedBy: ({ publicKey }) => verifySignature(list, publicKey),
+      isSignedBy: (key) => verifySignature(list, key),
     };
   });
 }

@@ -14,16 +14,20 @@ export interface RevokeResult extends EditResult {
 /** Removes these kinds of credential, or the whole caller if `kinds` is empty. */
 export function revokeCaller(configFile: string, id: string, kinds: readonly CredentialFlag[]): Promise<RevokeResult> {
   const caller = parseCallerName(id);
-  return changeConfig(configFile, (change) => {
-    const current = change.config.registry.requireCaller(id);
-    const lacking = kinds.find((kind) => current[CREDENTIAL_LISTS[kind]].length === 0);
-    if (lacking)
-      throw new Error(`${id} has no ${CREDENTIAL_LISTS[lacking]}; \`a2a-gateway caller list\` shows what it has`);
+  return changeConfig(
+    configFile,
+    (change) => {
+      const current = change.config.registry.requireCaller(id);
+      const lacking = kinds.find((kind) => current[CREDENTIAL_LISTS[kind]].length === 0);
+      if (lacking)
+        throw new Error(`${id} has no ${CREDENTIAL_LISTS[lacking]}; \`a2a-gateway caller list\` shows what it has`);
 
-    // Policies first, so that no rule is left for a moment naming a caller that does not exist.
-    const removed = kinds.length === 0 ? removeFromPolicies(change, id) : [];
-    if (kinds.length === 0) change.edit().remove(caller.path);
-    for (const kind of kinds) change.edit().remove([...caller.path, CREDENTIAL_LISTS[kind]]);
-    return { caller: id, kinds, removed };
-  });
+      // Policies first, so that no rule is left for a moment naming a caller that does not exist.
+      const removed = kinds.length === 0 ? removeFromPolicies(change, id) : [];
+      if (kinds.length === 0) change.edit().remove(caller.path);
+      for (const kind of kinds) change.edit().remove([...caller.path, CREDENTIAL_LISTS[kind]]);
+      return { caller: id, kinds, removed };
+    },
+    { isRevocation: true },
+  );
 }

@@ -19,6 +19,8 @@ interface Status {
   readonly time: number | string;
   readonly store: { readonly ok: boolean; readonly problem?: string };
   readonly reloadApplied: boolean;
+  readonly revocationsApplied?: boolean;
+  readonly configFaults?: readonly string[];
   readonly reloadProblems: readonly string[];
   readonly needsRestart?: readonly string[];
   readonly agents: Readonly<Record<string, AgentStatus>>;
@@ -72,13 +74,11 @@ export async function doctor(configFile: string, options: DoctorOptions): Promis
 }
 
 function checkGateway(config: Config, status: Status, skew: number): Finding[] {
-  const { store, expiries, reloadApplied, reloadProblems, needsRestart = [] } = status;
+  const { store, expiries, reloadProblems, configFaults = [], needsRestart = [] } = status;
   const [report, reload] = [findingsFor('gateway', 'store'), findingsFor('gateway', 'config')];
-  const outcome = reloadApplied
-    ? 'the last reload is in force, revocations included, except for this part'
-    : 'the last reload failed, so no change or revocation since is in force';
   return [
-    ...reloadProblems.map((problem) => reload.fail(`${outcome}: ${problem}`)),
+    ...reloadProblems.map((problem) => reload.fail(`${describeReload(status)}: ${problem}`)),
+    ...configFaults.map((fault) => reload.fail(fault)),
     ...needsRestart.map((setting) => reload.warn(`the change to ${setting} is not in force until a restart`)),
     store.ok ? report.ok('writable') : report.fail(`cannot be written: ${store.problem}`),
     checkClock('gateway', skew, 'this machine', config.timeouts.clockSkew + DATE_ERROR),
@@ -86,6 +86,13 @@ function checkGateway(config: Config, status: Status, skew: number): Finding[] {
       .filter(({ kind }) => kind === 'ca' || kind === 'crl')
       .map(({ kind, name, at }) => checkExpiry(findingsFor(name, kind), at, 'replace the file')),
   ];
+}
+
+function describeReload({ reloadApplied, revocationsApplied }: Status): string {
+  if (reloadApplied) return 'the last reload is in force, revocations included, except for this part';
+  return revocationsApplied
+    ? 'the last reload failed, so its revocations are in force, but no other change'
+    : 'the last reload failed, so no change or revocation in gateway.yaml is in force';
 }
 
 function checkCertificate(config: Config): Finding[] {

@@ -5,6 +5,11 @@ import { type Draft, loadSettings, validate } from './draft.ts';
 import { type FileWrite, readIfThere, withLock, writeAll } from './files.ts';
 import { YamlEditor } from './yaml-editor.ts';
 
+export interface EditOptions {
+  /** The change only removes access, so it is made even while other parts of the config are invalid. */
+  readonly isRevocation?: boolean;
+}
+
 /** Edits to a config and the files around it, none of which is on disk yet. */
 export class ConfigEdit {
   readonly config: Config;
@@ -12,8 +17,11 @@ export class ConfigEdit {
   readonly #files: FileWrite[] = [];
   readonly #editors = new Map<string, { readonly editor: YamlEditor; readonly original: string | undefined }>();
 
-  constructor(configFile: string) {
-    ({ config: this.config, draft: this.draft } = loadSettings(configFile));
+  constructor(
+    configFile: string,
+    private readonly options: EditOptions = {},
+  ) {
+    ({ config: this.config, draft: this.draft } = loadSettings(configFile, { skipInvalid: options.isRevocation }));
     this.draft.requireSet('policies');
   }
 
@@ -33,11 +41,11 @@ export class ConfigEdit {
     this.#files.push(...files);
   }
 
-  /** Returns the problems that the config already had, which stop a running gateway from loading the change. */
+  /** Returns the problems that the config already had, with which a running gateway applies only revocations. */
   async commit(): Promise<string[]> {
     const edited = [...this.#editors].filter(([, { editor, original }]) => editor.text !== original);
     const writes = [...this.#files, ...edited.map(([path, { editor }]) => ({ path, content: editor.text }))];
-    const problems = await validate(this.config.file, writes);
+    const problems = await validate(this.config.file, writes, this.options.isRevocation);
     const [raced] = edited.find(([path, { original }]) => readIfThere(path) !== original) ?? [];
     if (raced) throw new Error(`nothing was changed: something else wrote to ${raced} just now; try again`);
     writeAll(writes);
@@ -55,9 +63,10 @@ export interface EditResult {
 export async function changeConfig<T extends object>(
   configFile: string,
   make: (change: ConfigEdit) => T,
+  options?: EditOptions,
 ): Promise<T & EditResult> {
   const run = async (): Promise<T & EditResult> => {
-    const change = new ConfigEdit(configFile);
+    const change = new ConfigEdit(configFile, options);
     const result = make(change);
     return { ...result, problems: await change.commit() };
   };

@@ -2,6 +2,7 @@ import { dirname, resolve } from 'node:path';
 import type { Config } from '../../config/config.ts';
 import { type LoadOptions, loadConfig } from '../../config/load.ts';
 import type { UnsetVariable } from '../../config/placeholders.ts';
+import type { Listing } from '../../config/policy-files.ts';
 import { ConfigError, formatProblem, type Problem, Problems } from '../../config/problems.ts';
 import { Sources } from '../../config/sources.ts';
 import { formatPath, type Path } from '../../core/json.ts';
@@ -27,13 +28,14 @@ export class Draft extends Sources {
     return this.#writes.get(resolve(path)) ?? super.read(path);
   }
 
-  override listYaml(path: string): string[] | undefined {
-    const found = super.listYaml(path);
-    const known = new Set(found?.map((file) => resolve(file)));
+  override list(path: string): Listing | undefined {
+    const found = super.list(path);
+    const { yaml = [], skipped = [] } = found ?? {};
+    const known = new Set(yaml.map((file) => resolve(file)));
     const added = [...this.#writes.keys()].filter(
       (file) => dirname(file) === resolve(path) && /\.ya?ml$/i.test(file) && !known.has(file),
     );
-    return added.length === 0 ? found : [...(found ?? []), ...added];
+    return added.length === 0 ? found : { yaml: [...yaml, ...added], skipped };
   }
 
   /** The settings of gateway.yaml at or below `path` whose variable is not set. */
@@ -61,30 +63,45 @@ export interface LoadedConfig<Settings = Config> {
 }
 
 /** Loads the config for a command that needs only part of it. Throws only if gateway.yaml has the wrong shape. */
-export function loadSettings(configFile: string): LoadedConfig {
+export function loadSettings(configFile: string, options: Pick<LoadOptions, 'skipInvalid'> = {}): LoadedConfig {
   const draft = new Draft(configFile);
-  return { config: loadConfig(configFile, new Problems(), draft.loadOptions), draft };
+  return { config: loadConfig(configFile, new Problems(), { ...draft.loadOptions, ...options }), draft };
 }
 
-/** The problems that a gateway would report after these writes. */
-async function problemsAfter(configFile: string, writes: readonly FileWrite[]): Promise<readonly Problem[]> {
+/** The errors and faults that a gateway would report after these writes, and whether it would load the config. */
+async function problemsAfter(
+  configFile: string,
+  writes: readonly FileWrite[],
+): Promise<{ readonly loads: boolean; readonly problems: readonly Problem[] }> {
   const { compile } = await import('../../gateway/compile.ts');
   const draft = new Draft(configFile, writes);
+  const real = (problems: readonly Problem[]): Problem[] => problems.filter((one) => !draft.isFromPlaceholder(one));
   try {
-    await compile(configFile, draft.loadOptions);
-    return [];
+    return { loads: true, problems: real((await compile(configFile, draft.loadOptions)).faults) };
   } catch (error) {
     if (!(error instanceof ConfigError)) throw error;
-    return error.problems.filter((problem) => !draft.isFromPlaceholder(problem));
+    return { loads: false, problems: real(error.problems) };
   }
 }
 
-/** Throws if the writes would break the config. Returns the problems that it has with or without them. */
-export async function validate(configFile: string, writes: readonly FileWrite[]): Promise<string[]> {
+/** Throws if the writes would break a part of the config. If it does not load with or without them, returns why. */
+export async function validate(
+  configFile: string,
+  writes: readonly FileWrite[],
+  isRevocation = false,
+): Promise<string[]> {
   const after = await problemsAfter(configFile, writes);
-  if (after.length === 0) return [];
-  const before = new Set((await problemsAfter(configFile, [])).map(({ message }) => message));
-  const caused = after.filter(({ message }) => !before.has(message));
-  if (caused.length > 0) throw new Error(`nothing was changed: ${caused.map(({ message }) => message).join('\n')}`);
-  return after.map(formatProblem);
+  if (after.problems.length === 0) return [];
+  const before = await problemsAfter(configFile, []);
+  const known = new Set(before.problems.map(causeOf));
+  const caused = after.problems.filter((problem) => !known.has(causeOf(problem)));
+  // A revocation may uncover other problems, so it is refused only if it makes a valid config invalid.
+  const isRefused = isRevocation ? before.loads && !after.loads : caused.length > 0;
+  if (isRefused) throw new Error(`nothing was changed: ${caused.map(({ message }) => message).join('\n')}`);
+  return after.loads ? [] : after.problems.map(formatProblem);
+}
+
+/** A problem without its advice, line numbers and list positions, which an unrelated edit can change. */
+function causeOf({ message }: Problem): string {
+  return message.replace(/;.*|:\d+|\[\d+\]/gs, '');
 }
