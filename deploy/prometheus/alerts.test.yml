@@ -191,7 +191,7 @@ tests:
           - exp_labels: { severity: warning, kind: ca, name: acme }
             exp_annotations:
               summary: The certificate acme expires within 14 days.
-              description: Replace the file; the gateway reloads it.
+              description: Replace the file; the gateway reloads it. If the kind is `client`, that caller must start to use a newer certificate.
 
   - interval: 1m
     input_series:

@@ -96,7 +96,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: The certificate {{ $labels.name }} expires within 14 days.
-          description: Replace the file; the gateway reloads it.
+          description: Replace the file; the gateway reloads it. If the kind is `client`, that caller must start to use a newer certificate.
 
       - alert: A2ACrlExpiring
         expr: min by (name) (a2a_gateway_expiry_timestamp_seconds{kind="crl"} - time()) / 3600 < 12

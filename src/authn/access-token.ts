@@ -1,4 +1,5 @@
 import type { errors } from 'jose';
+import type { Attempt } from '../core/caller.ts';
 import { SECOND } from '../core/clock.ts';
 import { isObject, type JsonObject } from '../core/json.ts';
 import { badCredential, CredentialExpired } from './credential.ts';
@@ -41,6 +42,6 @@ export function readBinding({ cnf }: JsonObject): string | undefined {
   return Buffer.from(thumbprint, 'base64url').toString('hex');
 }
 
-export function tokenExpired({ payload }: errors.JWTExpired): CredentialExpired {
-  return new CredentialExpired('the token', Math.max(0, payload.exp ?? 0) * SECOND);
+export function tokenExpired({ payload }: errors.JWTExpired, attempt?: Attempt): CredentialExpired {
+  return new CredentialExpired('the token', Math.max(0, payload.exp ?? 0) * SECOND, attempt);
 }

@@ -1,7 +1,9 @@
 import { isDeepStrictEqual } from 'node:util';
 import { BUILTIN_ISSUER, type Config } from '../config/config.ts';
 import { Refusal } from '../core/refusal.ts';
+import { attemptWith, attributed } from './attempt.ts';
 import type { AuthRequirements } from './auth-requirements.ts';
+import { type CertificateStatus, CertificatesInUse, type CertificateUse } from './certificates-in-use.ts';
 import { lacksScopes, noCredential, unauthorized } from './check-requirements.ts';
 import { badCredential, CredentialExpired } from './credential.ts';
 import type { RawCredential, VerifiedCredential, VerifyContext } from './credentials/kind.ts';
@@ -20,6 +22,7 @@ interface CacheEntry {
   readonly credentials: readonly VerifiedCredential[];
   readonly expires: number;
   readonly staleAt: number;
+  readonly certificateUse: CertificateUse | undefined;
   readonly principals: WeakMap<AuthRequirements, Principal>;
 }
 
@@ -38,6 +41,7 @@ const recheckStates = new WeakMap<Principal, RecheckState>();
 export class Authenticator {
   readonly #issuers = new Map<string, ExternalIssuer>();
   readonly #throttle: FailureThrottle;
+  readonly #inUse: CertificatesInUse;
   readonly #cache = growingCache<CacheEntry>(50_000);
 
   /**
@@ -63,6 +67,8 @@ export class Authenticator {
     // Open streams keep their snapshot, and with it the old authenticator.
     if (previous) previous.#cache.clear();
     this.#throttle = previous ? previous.#throttle : new FailureThrottle(clock);
+    this.#inUse = previous ? previous.#inUse : new CertificatesInUse();
+    this.#inUse.keepCallers((id) => config.registry.caller(id) !== undefined);
   }
 
   /** Resolves after the first attempt to fetch each external issuer's metadata and keys. Never rejects. */
@@ -117,6 +123,10 @@ export class Authenticator {
     return this.trust.proxies.addressOf(request);
   }
 
+  certificatesInUse(): CertificateStatus[] {
+    return this.#inUse.list((facts) => this.trust.certificates.registrationOf(facts), this.context.clock());
+  }
+
   /** The issuers that an agent's card shows to an org, or to the public. One entry stands for all partners' issuers. */
   publishedIssuers(agent: string, org?: string): PublishedIssuer[] {
     const builtin = {
@@ -151,7 +161,10 @@ export class Authenticator {
 
   #cached(raw: RawCredentials, { agent }: AuthRequirements): CacheEntry | undefined {
     const entry = this.#cache.get(cacheKey(raw, agent));
-    return entry && this.context.clock() < entry.staleAt ? entry : undefined;
+    const now = this.context.clock();
+    if (!entry || now >= entry.staleAt) return undefined;
+    if (entry.certificateUse) entry.certificateUse.lastUsed = now;
+    return entry;
   }
 
   async #verify(raw: RawCredentials, { agent }: AuthRequirements, request?: AuthRequest): Promise<CacheEntry> {
@@ -160,18 +173,26 @@ export class Authenticator {
     const context = { ...this.context, agent, verified, isThrottled, externalIssuers: this.#issuers };
     for (const [index, kind] of this.trust.kinds.entries()) {
       for (const sent of raw[index] ?? []) {
-        const credential = await kind.verify(sent, context);
+        const credential = await kind.verify(sent, context).catch((error: unknown) => {
+          throw attributed(error, attemptWith(...verified));
+        });
         const other = verified.find(({ caller }) => caller.id !== credential.caller.id);
         if (other) {
           const detail = `${other.caller.id} and ${credential.caller.id}`;
-          throw badCredential('these credentials belong to different callers', { detail });
+          throw badCredential('these credentials belong to different callers', {
+            detail,
+            attempt: attemptWith(...verified),
+          });
         }
         verified.push(credential);
       }
     }
     const expires = Math.min(...verified.map((credential) => credential.expires));
     const staleAt = Math.min(expires, ...verified.map((credential) => credential.staleAt ?? expires));
-    const entry = { credentials: verified, expires, staleAt, principals: new WeakMap() };
+    const [certificateUse] = verified.flatMap(({ caller, certificate }) =>
+      certificate ? this.#inUse.add(caller.id, certificate, this.context.clock()) : [],
+    );
+    const entry = { credentials: verified, expires, staleAt, certificateUse, principals: new WeakMap() };
     this.#cache.set(cacheKey(raw, agent), entry);
     return entry;
   }

@@ -1,8 +1,10 @@
 import { hash } from 'node:crypto';
 import type { Config } from '../config/config.ts';
+import { type CredentialList, credentialId } from '../config/credential-id.ts';
 import type { Problems } from '../config/problems.ts';
 import type { CallerEntry } from '../config/registry.ts';
 import type { CallerConfig } from '../config/schema/orgs.ts';
+import type { Attempt } from '../core/caller.ts';
 import type { Path } from '../core/json.ts';
 import { Refusal, type RefusalOptions } from '../core/refusal.ts';
 
@@ -11,6 +13,8 @@ export const BEARER_PREFIX = /^bearer +/i;
 /** One entry under a caller's `keys`, `secrets`, `certs` or `tokens`. */
 export interface Registration {
   readonly caller: CallerEntry;
+  /** The credential's public id. */
+  readonly id: string;
   /** When it stops working; infinite unless the operator set a date. */
   readonly expires: number;
 }
@@ -20,7 +24,7 @@ export function callerPath({ org, name }: CallerEntry): Path {
 }
 
 /** Indexes one list of credentials over all callers, and reports any credential that two callers share. */
-export function indexCredentials<List extends Exclude<keyof CallerConfig, 'scopes'>>(
+export function indexCredentials<List extends CredentialList>(
   config: Config,
   problems: Problems,
   list: List,
@@ -35,7 +39,8 @@ export function indexCredentials<List extends Exclude<keyof CallerConfig, 'scope
         const message = `this credential is also that of ${existing.caller.id}; each needs its own`;
         problems.add(config.at(...callerPath(caller), list, position), message);
       }
-      index.set(key, { caller, expires: Math.max(entry.expires ?? Number.POSITIVE_INFINITY, existing?.expires ?? 0) });
+      const expires = Math.max(entry.expires ?? Number.POSITIVE_INFINITY, existing?.expires ?? 0);
+      index.set(key, { caller, id: credentialId(list, entry), expires });
     }
   }
   return index;
@@ -61,11 +66,11 @@ export function badCredential(message: string, options?: RefusalOptions): Refusa
 
 /** A genuine credential that has expired. It is never throttled, since a client renews its token only on a 401. */
 export class CredentialExpired extends Refusal {
-  constructor(what: string, at: number) {
-    super('bad_credential', `${what} expired at ${new Date(at).toISOString()}`);
+  constructor(what: string, at: number, attempt?: Attempt) {
+    super('bad_credential', `${what} expired at ${new Date(at).toISOString()}`, { attempt });
   }
 }
 
-export function requireUnexpired(what: string, expires: number, now: number): void {
-  if (now >= expires) throw new CredentialExpired(what, expires);
+export function requireUnexpired(what: string, expires: number, now: number, attempt: Attempt): void {
+  if (now >= expires) throw new CredentialExpired(what, expires, attempt);
 }

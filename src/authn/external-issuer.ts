@@ -1,11 +1,13 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { createLocalJWKSet, errors, type JSONWebKeySet, type JWTVerifyGetKey, jwtVerify } from 'jose';
 import { LRUCache } from 'lru-cache';
+import type { Attempt } from '../core/caller.ts';
 import { type Clock, SECOND } from '../core/clock.ts';
 import type { JsonObject } from '../core/json.ts';
 import type { Log } from '../core/log.ts';
 import { messageOf, quote, Refusal } from '../core/refusal.ts';
 import { type AccessToken, type RawToken, readBinding, readScopes, tokenExpired } from './access-token.ts';
+import { attributed } from './attempt.ts';
 import { CachedDocument } from './cached-document.ts';
 import { badCredential, requireUnexpired } from './credential.ts';
 import { growingCache } from './growing-cache.ts';
@@ -88,7 +90,7 @@ export class ExternalIssuer {
     const known = this.#verified.get(hash);
     if (known) {
       const now = this.context.clock();
-      requireUnexpired('the token', known.expires, now);
+      requireUnexpired('the token', known.expires, now, { clientId: known.client });
       if (now < known.staleAt) return known;
     }
     const refused = this.#refused.get(hash);
@@ -118,7 +120,7 @@ export class ExternalIssuer {
   }
 
   async #verifyJwt(text: string): Promise<AccessToken> {
-    const { issuer, audience, provider, timeouts } = this.settings;
+    const { issuer, audience, timeouts } = this.settings;
     const now = this.context.clock();
     const { payload, protectedHeader } = await jwtVerify(text, (header, jws) => this.#keyFor(header, jws), {
       issuer,
@@ -128,10 +130,14 @@ export class ExternalIssuer {
       clockTolerance: timeouts.clockSkew / SECOND,
       currentDate: new Date(now),
     }).catch((error: unknown) => {
-      throw this.#toRefusal(error);
+      const isGenuine = error instanceof errors.JWTExpired || error instanceof errors.JWTClaimValidationFailed;
+      throw attributed(this.#toRefusal(error), isGenuine ? this.#attemptOf(error.payload) : {});
     });
+    return this.#namingClient(payload, () => this.#acceptJwt(payload, String(protectedHeader.typ ?? 'JWT'), now));
+  }
 
-    const type = String(protectedHeader.typ ?? 'JWT');
+  #acceptJwt(payload: JsonObject, type: string, now: number): AccessToken {
+    const { provider, timeouts } = this.settings;
     const accepted = PROVIDERS[provider].requiresTyp ? /^(application\/)?at\+jwt$/i : /^(application\/)?(at\+)?jwt$/i;
     if (!accepted.test(type)) {
       throw badCredential('the token is not an access token: its typ is not at+jwt', { fix: this.#providerFix() });
@@ -142,8 +148,12 @@ export class ExternalIssuer {
 
   /** Tokens from throttled addresses are queued, so that a flood of invalid tokens does not reach the issuer. */
   async #introspect(text: string, isThrottled: boolean): Promise<AccessToken> {
-    const { issuer, audience, timeouts } = this.settings;
     const claims = await (isThrottled ? this.#enqueueIntrospection(text) : this.#requestIntrospection(text));
+    return this.#namingClient(claims, () => this.#acceptIntrospected(claims));
+  }
+
+  #acceptIntrospected(claims: JsonObject): AccessToken {
+    const { issuer, audience, timeouts } = this.settings;
     if (claims.active !== true) throw badCredential('the token is unknown, expired or revoked');
     if ((claims.iss ?? issuer) !== issuer) throw badCredential('the token is from another issuer');
     if (![claims.aud].flat().some((named) => typeof named === 'string' && audience.includes(named))) {
@@ -158,7 +168,7 @@ export class ExternalIssuer {
       throw badCredential('the token is not valid yet, or its dates are malformed');
     }
     const token = this.#toAccessToken(claims, now + timeouts.introspection);
-    requireUnexpired('the token', token.expires, now);
+    requireUnexpired('the token', token.expires, now, { clientId: token.client });
     return { ...token, staleAt: Math.min(token.staleAt, token.expires - timeouts.clockSkew) };
   }
 
@@ -255,6 +265,20 @@ export class ExternalIssuer {
       typeof claims.exp === 'number' ? claims.exp * SECOND + timeouts.clockSkew : Number.POSITIVE_INFINITY;
     const scopes = readScopes(provider.scopes(claims));
     return { issuer: name, client, scopes, claims, expires, staleAt, boundTo: readBinding(claims) };
+  }
+
+  /** If `accept` refuses these genuine claims, the refusal names their client. */
+  #namingClient(claims: JsonObject, accept: () => AccessToken): AccessToken {
+    try {
+      return accept();
+    } catch (error) {
+      throw attributed(error, this.#attemptOf(claims));
+    }
+  }
+
+  #attemptOf(claims: JsonObject): Attempt {
+    const client = PROVIDERS[this.settings.provider].client(claims);
+    return typeof client === 'string' ? { clientId: client } : {};
   }
 
   /** jose checks the signature first, so the claims in these errors are genuine. */

@@ -3,6 +3,7 @@ import { asksForNothing, isKeyScheme } from '../a2a/security.ts';
 import { ANONYMOUS, type Caller } from '../core/caller.ts';
 import type { JsonObject } from '../core/json.ts';
 import { Refusal } from '../core/refusal.ts';
+import { attemptWith, attributed, idsOf } from './attempt.ts';
 import type { AuthRequirements } from './auth-requirements.ts';
 import { auditLabel, checkRequirements, unauthorized } from './check-requirements.ts';
 import type { VerifiedCredential } from './credentials/kind.ts';
@@ -16,6 +17,8 @@ export interface Principal {
   readonly claims: JsonObject;
   /** For the audit log: `none`, `key`, `token:corp`, `certificate+key`. */
   readonly credential: string;
+  /** A token from the built-in issuer has the id of the secret or certificate that obtained it. */
+  readonly credentialIds?: readonly string[];
   /** Checks the same credentials against other requirements, such as a skill's. `undefined` if they are met. */
   readonly checkRequirements: (requirements: SecurityRequirements) => Refusal | undefined;
 }
@@ -36,15 +39,16 @@ export function createPrincipal(credentials: readonly VerifiedCredential[], auth
   if (caller?.external && credentials.every(({ scheme }) => isKeyScheme(scheme))) {
     const message = 'a static key alone is not enough for another organisation; send a certificate or an OAuth2 token';
     const fix = `give ${caller.id} a certificate, a client secret or a token`;
-    throw unauthorized('insufficient_credential', message, auth, { fix });
+    throw unauthorized('insufficient_credential', message, auth, { fix, attempt: attemptWith(...credentials) });
   }
   const refusal = checkRequirements(credentials, auth.requirements, auth);
-  if (refusal) throw refusal;
+  if (refusal) throw attributed(refusal, attemptWith(...credentials));
   return {
     caller: caller ?? ANONYMOUS,
     scopes: credentials.find(({ scopes }) => scopes)?.scopes ?? new Set(caller?.scopes),
     claims: credentials.find(({ claims }) => claims)?.claims ?? {},
     credential: auditLabel(credentials),
+    credentialIds: caller && idsOf(credentials),
     checkRequirements: (requirements) => checkRequirements(credentials, requirements, auth),
   };
 }

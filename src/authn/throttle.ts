@@ -37,6 +37,7 @@ export class FailureThrottle {
       retryAfterSeconds,
       by: 'limits.failedAttempts',
       detail: cause.options.detail ?? cause.message,
+      attempt: cause.options.attempt,
     });
   }
 }

@@ -1,10 +1,11 @@
 import { duration } from '../config/schema/values.ts';
 import { formatTable } from '../core/text.ts';
+import type { AdminOptions } from '../setup/admin-client.ts';
 import { type AddOptions, addCaller } from '../setup/callers/add.ts';
 import { CREDENTIAL_FLAGS, CREDENTIAL_LISTS, type CredentialFlag } from '../setup/callers/credentials.ts';
-import { listCallers } from '../setup/callers/list.ts';
+import { type CredentialSummary, fetchCertificatesInUse, listCallers } from '../setup/callers/list.ts';
 import type { Onboarding } from '../setup/callers/onboarding.ts';
-import { revokeCaller } from '../setup/callers/revoke.ts';
+import { type RevokeResult, revokeCaller, revokeCredential } from '../setup/callers/revoke.ts';
 import { rotateCaller } from '../setup/callers/rotate.ts';
 import { parseDays } from '../setup/certs/certificates.ts';
 import { loadSettings } from '../setup/editing/draft.ts';
@@ -15,6 +16,7 @@ import { describeExpiry, describeSecrets, nextCommand, shortPath, warningsOf } f
 type Flags = Partial<Record<CredentialFlag, unknown>> & { readonly days?: string };
 type AddFlags = Flags & Omit<AddOptions, 'days'>;
 type RotateFlags = Flags & { readonly overlap: string };
+type RevokeFlags = Flags & AdminOptions & { readonly credential?: readonly string[] };
 
 const kindsIn = (flags: Flags): CredentialFlag[] => CREDENTIAL_FLAGS.filter((kind) => flags[kind]);
 
@@ -47,19 +49,39 @@ function describeOnboarding({ agent, url, curl, sdk, note }: Onboarding): string
   ];
 }
 
-export const callerListCommand: CommandHandler = async ({ configFile }) => {
-  const callers = listCallers(loadSettings(configFile).config);
+export const callerListCommand: CommandHandler<AdminOptions> = async ({ options, configFile }) => {
+  const loaded = loadSettings(configFile);
+  const hasCertificates = loaded.config.registry.callers.some(({ certs }) => certs.length > 0);
+  const inUse = hasCertificates ? await fetchCertificatesInUse(loaded, options) : [];
+  const callers = listCallers(loaded.config, inUse instanceof Error ? [] : inUse);
   const rows = callers.flatMap(({ caller, external, scopes, credentials }) => {
-    const held = credentials.map(({ kind, label, expires }) => [`${kind} ${label}`, describeExpiry(expires)]);
+    const held = credentials.flatMap(describeCredential);
     const who = external ? `${caller} (external)` : caller;
-    return (held.length > 0 ? held : [['none', '']]).map((cells) => [who, ...cells, scopes.join(' ')]);
+    return (held.length > 0 ? held : [['none', '', '']]).map((cells) => [who, ...cells, scopes.join(' ')]);
   });
   const text =
     rows.length > 0
-      ? formatTable([['caller', 'credential', 'expires', 'scopes'], ...rows])
+      ? formatTable([['caller', 'credential', 'id', 'expires', 'scopes'], ...rows])
       : `No callers yet. Add one with: ${nextCommand(configFile, 'caller add org/name --key --allow <agent>')}`;
-  return { text, json: { callers } };
+  const isIncomplete = inUse instanceof Error && callers.some(({ credentials }) => credentials.some(hasUnknownExpiry));
+  const warnings = isIncomplete
+    ? [`only the running gateway knows when partners' certificates expire: ${inUse.message}`]
+    : [];
+  return { text, json: { callers }, warnings };
 };
+
+function hasUnknownExpiry({ kind, expires }: CredentialSummary): boolean {
+  return kind === 'cert' && expires === undefined;
+}
+
+/** A row for the entry, and one for each certificate that it matches by name. */
+function describeCredential(credential: CredentialSummary): string[][] {
+  const { id, kind, label, expires, inUse = [] } = credential;
+  return [
+    [`${kind} ${label}`, id, hasUnknownExpiry(credential) ? 'unknown until used' : describeExpiry(expires)],
+    ...inUse.filter((one) => one.id !== id).map((one) => ['  in use', one.id, describeExpiry(one.expires)]),
+  ];
+}
 
 export const callerRotateCommand: CommandHandler<RotateFlags> = async ({ args: [id = ''], options, configFile }) => {
   const overlap = parseInput('--overlap', duration, options.overlap);
@@ -70,10 +92,24 @@ export const callerRotateCommand: CommandHandler<RotateFlags> = async ({ args: [
   return { text, json: rotated, warnings: warningsOf(rotated), failed: rotated.problems.length > 0 };
 };
 
-export const callerRevokeCommand: CommandHandler<Flags> = async ({ args: [id = ''], options, configFile }) => {
-  const revoked = await revokeCaller(configFile, id, kindsIn(options));
-  const { kinds, removed } = revoked;
-  const what = kinds.length > 0 ? `the ${kinds.map((kind) => CREDENTIAL_LISTS[kind]).join(' and ')} of ${id}` : id;
+async function revoke(configFile: string, id: string, options: RevokeFlags): Promise<RevokeResult> {
+  const kinds = kindsIn(options);
+  const [credential, ...more] = options.credential ?? [];
+  if (credential === undefined) return revokeCaller(configFile, id, kinds);
+  if (kinds.length + more.length > 0) {
+    throw new Error('--credential revokes one credential; give it once, and without --key, --oauth, --cert or --token');
+  }
+  const loaded = loadSettings(configFile, { skipInvalid: true });
+  const inUse = credential.startsWith('cert-') ? await fetchCertificatesInUse(loaded, options) : [];
+  const owners = new Map(inUse instanceof Error ? [] : inUse.map((one) => [one.id, one.caller]));
+  return revokeCredential(configFile, id, credential, (certificate) => owners.get(certificate));
+}
+
+export const callerRevokeCommand: CommandHandler<RevokeFlags> = async ({ args: [id = ''], options, configFile }) => {
+  const revoked = await revoke(configFile, id, options);
+  const { kinds, credential, removed } = revoked;
+  const lists = kinds.map((kind) => CREDENTIAL_LISTS[kind]).join(' and ');
+  const what = credential ? `${credential} of ${id}` : lists ? `the ${lists} of ${id}` : id;
   const lines = [
     `Revoked ${what}. A running gateway follows within seconds.`,
     ...(removed.length > 0 ? [`Removed the rules and limits that were its alone: ${removed.join(', ')}.`] : []),

@@ -89,6 +89,7 @@ caller
 caller
   .command('list')
   .description('list callers, their credentials and when those expire')
+  .option(...ADMIN)
   .action(lazy(async () => (await import('./caller.ts')).callerListCommand));
 
 caller
@@ -104,12 +105,14 @@ caller
 
 caller
   .command('revoke')
-  .description('remove a caller and its rules, or one kind of its credentials')
+  .description('remove a caller and its rules, or some of its credentials')
   .argument('<org/name>')
   .option('--key', 'only its API keys')
   .option('--oauth', 'only its client secrets')
   .option('--cert', 'only its certificates')
   .option('--token', 'only its tokens from outside issuers')
+  .option('--credential <id>', 'only the credential with this id, from `caller list` or the audit log', repeated)
+  .option(...ADMIN)
   .action(lazy(async () => (await import('./caller.ts')).callerRevokeCommand));
 
 const certs = program.command('certs').description('make and list certificates');

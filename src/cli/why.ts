@@ -6,11 +6,16 @@ import type { CommandHandler } from './command.ts';
 export const whyCommand: CommandHandler<AdminOptions> = async ({ args: [id = ''], options, configFile }) => {
   const loaded = loadAdminSettings(configFile);
   const call = await callAdmin<AuditEntry>(loaded, options, 'GET', `/calls/${encodeURIComponent(id)}`);
+  const who = call.caller ?? (call.org ? `unknown, of ${call.org},` : 'unknown');
+  const claim = call.claimedCaller ?? (call.claimedOrg && `a caller of ${call.claimedOrg}`);
   const facts = {
     request: `${call.id} at ${call.time}, ${Math.round(call.durationMs)}ms`,
     outcome: `${call.outcome}${call.reason ? ` (${call.reason})` : ''}, HTTP ${call.status}`,
-    caller: `${call.caller ?? 'unknown'}${call.address ? ` from ${call.address}` : ''}`,
-    credential: call.credential ?? 'none accepted',
+    caller: `${who}${call.address ? ` from ${call.address}` : ''}`,
+    claimed: claim && `${claim} (not verified)`,
+    client: call.clientId,
+    credential: call.credential ?? (call.operation === 'Token' && call.outcome === 'ok' ? undefined : 'none accepted'),
+    ids: call.credentialIds?.join(', '),
     agent: call.agent,
     operation: call.operation && [call.operation, call.binding, call.version].filter(Boolean).join(' '),
     skill: call.skill,

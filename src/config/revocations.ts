@@ -6,7 +6,7 @@ interface Credential {
   readonly expires?: number | undefined;
 }
 
-/** The orgs, callers and credentials in force that are still `listed`. Nothing else is taken from `listed`. */
+/** The orgs, callers and credentials in force that are still `listed`. Only revocations are taken from `listed`. */
 export function withoutRevoked(inForce: CallerRegistry, listed: CallerRegistry): CallerRegistry {
   const remainingCaller = ({
     id,
@@ -32,7 +32,11 @@ export function withoutRevoked(inForce: CallerRegistry, listed: CallerRegistry):
     if (!now) return [];
     // These files are read again, and `CertificateAuthority` takes only revocations from them.
     const files = { ca: settings.ca && now.ca, crl: now.crl };
-    return [[name, { ...settings, ...files, callers: Object.fromEntries(callers.flatMap(remainingCaller)) }]];
+    const added = now.revokedCerts.filter((one) => !settings.revokedCerts.some((old) => isDeepStrictEqual(old, one)));
+    const revokedCerts = [...settings.revokedCerts, ...added];
+    return [
+      [name, { ...settings, ...files, revokedCerts, callers: Object.fromEntries(callers.flatMap(remainingCaller)) }],
+    ];
   };
   return new CallerRegistry(Object.fromEntries(inForce.orgs.flatMap(remainingOrg)));
 }

@@ -1,3 +1,5 @@
+import type { Attempt } from './caller.ts';
+
 /** The error codes of one reason in each binding. `grpc` is also the `status` of a REST error. */
 interface Codes {
   readonly http: number;
@@ -82,6 +84,8 @@ export interface RefusalOptions {
   readonly fix?: string;
   /** The name of the rule or limit that refused. */
   readonly by?: string;
+  /** For the operator alone: who failed to authenticate. */
+  readonly attempt?: Attempt;
   readonly retryAfterSeconds?: number;
   /** More response headers, by lower-case name. */
   readonly headers?: Readonly<Record<string, string>>;

@@ -1,13 +1,16 @@
 import { type KeyObject, randomUUID } from 'node:crypto';
 import { errors, type JWSHeaderParameters, jwtVerify } from 'jose';
 import { type AccessToken, readBinding, readScopes, tokenExpired } from '../authn/access-token.ts';
+import { attemptWith, attributed, claimToBe, idsOf } from '../authn/attempt.ts';
 import type { Authenticator } from '../authn/authenticator.ts';
 import { badCredential, type Registration, secretId, sha256 } from '../authn/credential.ts';
 import type { AuthRequest } from '../authn/peer.ts';
 import type { Trust } from '../authn/trust.ts';
 import { BUILTIN_ISSUER, type Config } from '../config/config.ts';
+import type { Attempt } from '../core/caller.ts';
 import { type Clock, SECOND } from '../core/clock.ts';
-import { quote, REASONS, Refusal } from '../core/refusal.ts';
+import type { JsonObject } from '../core/json.ts';
+import { quote, REASONS, Refusal, type RefusalOptions } from '../core/refusal.ts';
 import type { SigningKeys } from './keys.ts';
 import { OAuthError, parseTokenRequest, type TokenRequest } from './token-request.ts';
 
@@ -15,14 +18,17 @@ export interface TokenReply {
   readonly status: number;
   readonly headers: Record<string, string>;
   readonly body: object;
-  /** For the audit log: who got a token, or the OAuth error code and its cause, for the operator. */
+  /** For the audit log: the client that authenticated, and the OAuth error code. */
   readonly caller?: string;
+  readonly credentialIds?: readonly string[];
   readonly error?: string;
-  readonly detail?: string | undefined;
+  /** Why the client failed to authenticate, for the operator. */
+  readonly cause?: Pick<RefusalOptions, 'detail' | 'fix' | 'attempt'>;
 }
 
 /** A client that has authenticated. */
 interface Client extends Registration {
+  readonly credentialIds: readonly string[];
   readonly secret: string | undefined;
   readonly fingerprint: string | undefined;
 }
@@ -54,7 +60,7 @@ export class BuiltinIssuer {
       issuer: publicUrl,
       currentDate: new Date(this.clock()),
     }).catch((error: unknown) => {
-      throw error instanceof errors.JWTExpired ? tokenExpired(error) : notOurs();
+      throw error instanceof errors.JWTExpired ? tokenExpired(error, this.#attemptOf(error.payload)) : notOurs();
     });
     if (!claims.sub || !claims.exp) throw notOurs();
     const audiences = [claims.aud ?? []].flat();
@@ -67,7 +73,7 @@ export class BuiltinIssuer {
       expires,
       staleAt: expires,
       boundTo: readBinding(claims),
-      secret: typeof claims.secret_id === 'string' ? claims.secret_id : undefined,
+      secret: secretIn(claims),
       agents: audiences.includes(publicUrl) ? undefined : new Set(audiences.flatMap((url) => this.#agentAt(url) ?? [])),
     };
   };
@@ -78,11 +84,20 @@ export class BuiltinIssuer {
     body: Buffer,
     authenticator: Pick<Authenticator, 'countFailure'>,
   ): Promise<TokenReply> {
+    let client: Client | undefined;
+    const audited = (reply: TokenReply): TokenReply => ({
+      ...reply,
+      caller: client?.caller.id,
+      credentialIds: client?.credentialIds,
+    });
     try {
       const parsed = parseTokenRequest(request, body);
-      return await this.#grant(await this.#authenticate(parsed, request), parsed);
+      client = await this.#authenticate(parsed, request).catch((error: unknown) => {
+        throw attributed(error, claimToBe(this.config.registry, parsed.clientId));
+      });
+      return audited(await this.#grant(client, parsed));
     } catch (error) {
-      if (error instanceof OAuthError) return failure(400, error.code, error.message);
+      if (error instanceof OAuthError) return audited(failure(400, error.code, error.message));
       if (error instanceof Refusal) return refused(await authenticator.countFailure(request, error));
       throw error;
     }
@@ -108,6 +123,14 @@ export class BuiltinIssuer {
     // A client compares `resource` with the URL it started from, including any trailing slash.
     const resource = rests.map((rest) => publicUrl + rest).find((url) => this.#agentAt(url) !== undefined);
     return resource === undefined ? undefined : { ...this.#resourceMetadata(this.#agentAt(resource)), resource };
+  }
+
+  #attemptOf(claims: JsonObject): Attempt {
+    return this.trust.tokens.attemptOf({
+      issuer: BUILTIN_ISSUER,
+      client: String(claims.sub),
+      secret: secretIn(claims),
+    });
   }
 
   /** RFC 8414. */
@@ -147,9 +170,11 @@ export class BuiltinIssuer {
     // A token obtained with a certificate is bound to it, and the certificate's expiry is checked on each use.
     const found =
       id === undefined
-        ? certificate && { caller: certificate.caller, expires: Number.POSITIVE_INFINITY }
+        ? certificate && { caller: certificate.caller, id: certificate.id, expires: Number.POSITIVE_INFINITY }
         : tokens.secrets.get(id);
-    const refuse = (detail: string): Refusal => badCredential('client authentication failed', { detail });
+    const genuine = [found, certificate].filter((credential) => credential !== undefined);
+    const refuse = (detail: string): Refusal =>
+      badCredential('client authentication failed', { detail, attempt: attemptWith(...genuine.slice(0, 1)) });
 
     if (!found) throw refuse(id === undefined ? 'neither a secret nor a certificate was sent' : 'unknown secret');
     const owner = found.caller.id;
@@ -158,7 +183,7 @@ export class BuiltinIssuer {
     if (certificate && certificate.caller.id !== owner) {
       throw refuse(`the secret is that of ${owner}, the certificate that of ${certificate.caller.id}`);
     }
-    return { ...found, secret: id, fingerprint: certificate?.fingerprint };
+    return { ...found, credentialIds: idsOf(genuine), secret: id, fingerprint: certificate?.fingerprint };
   }
 
   async #grant(
@@ -191,7 +216,7 @@ export class BuiltinIssuer {
       cnf: fingerprint && { 'x5t#S256': Buffer.from(fingerprint, 'hex').toString('base64url') },
     });
     const body = { access_token: token, token_type: 'Bearer', expires_in: lifetime, scope };
-    return { status: 200, headers: { ...NO_STORE }, body, caller: id };
+    return { status: 200, headers: { ...NO_STORE }, body };
   }
 
   #agentAt(url: string): string | undefined {
@@ -202,14 +227,19 @@ export class BuiltinIssuer {
   }
 }
 
-function refused({ reason, message, options: { detail, retryAfterSeconds } }: Refusal): TokenReply {
+function secretIn({ secret_id: id }: JsonObject): string | undefined {
+  return typeof id === 'string' ? id : undefined;
+}
+
+function refused({ reason, message, options: { detail, fix, attempt, retryAfterSeconds } }: Refusal): TokenReply {
+  const cause = { detail, fix, attempt };
   const status = REASONS[reason].http;
   if (status === 400) return failure(status, 'invalid_request', message);
   if (status === 401) {
-    return { ...failure(status, 'invalid_client', message, { 'www-authenticate': 'Basic realm="token"' }), detail };
+    return { ...failure(status, 'invalid_client', message, { 'www-authenticate': 'Basic realm="token"' }), cause };
   }
   const wait = { 'retry-after': String(retryAfterSeconds ?? 1) };
-  return { ...failure(status, 'temporarily_unavailable', message, wait), detail };
+  return { ...failure(status, 'temporarily_unavailable', message, wait), cause };
 }
 
 function failure(status: number, error: string, message: string, headers: Record<string, string> = {}): TokenReply {

@@ -1,4 +1,5 @@
 import { X509Certificate } from 'node:crypto';
+import { clientExpiries } from '../authn/certificates-in-use.ts';
 import { formatProblem } from '../config/problems.ts';
 import { asRefusal } from '../core/refusal.ts';
 import type { AgentConnection } from '../gateway/agent/connection.ts';
@@ -13,13 +14,15 @@ function instancesOf(connection: AgentConnection): InstanceStatus[] {
   return [...new Map(all.map((instance) => [instance.id, instance])).values()];
 }
 
-function expiriesOf({ snapshot: { trust, certificate } }: Gateway): ReturnType<MetricSources['expiries']> {
+function expiriesOf({
+  snapshot: { trust, certificate, authenticator },
+}: Gateway): ReturnType<MetricSources['expiries']> {
   const server = certificate && {
     kind: 'server',
     name: 'tls',
     at: Date.parse(new X509Certificate(certificate.cert).validTo),
   };
-  return server ? [server, ...trust.expiries] : trust.expiries;
+  return [...(server ? [server] : []), ...trust.expiries, ...clientExpiries(authenticator.certificatesInUse())];
 }
 
 export function storeProblem({ services }: Gateway): Promise<string | undefined> {
@@ -48,6 +51,7 @@ export async function statusOf(gateway: Gateway): Promise<object> {
     agents: Object.fromEntries(agents),
     expiries: expiriesOf(gateway),
     configFaults: gateway.faults.map(formatProblem),
+    certificates: gateway.snapshot.authenticator.certificatesInUse(),
   };
 }
 

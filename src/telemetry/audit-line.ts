@@ -22,6 +22,8 @@ export function linePrefix(id: string): string {
 function toEntry(record: CallRecord) {
   const { refusal, shadowed, tokens, firstEventSeconds } = record;
   const by = refusal?.options.by;
+  const attempt = refusal?.options.attempt;
+  const who = record.caller === undefined && attempt ? attempt : record;
   const codes = refusal && REASONS[refusal.reason];
   const byLimit = codes !== undefined && (codes.grpc === 'RESOURCE_EXHAUSTED' || codes.http >= 500);
   return {
@@ -31,9 +33,13 @@ function toEntry(record: CallRecord) {
     status: record.status,
     initiator: record.initiator,
     agent: truncate(record.agent),
-    caller: truncate(record.caller),
-    org: truncate(record.org),
+    caller: truncate(who.caller),
+    org: truncate(who.org),
     credential: truncate(record.credential),
+    credentialIds: who.credentialIds,
+    clientId: truncate(attempt?.clientId),
+    claimedCaller: attempt?.claimedCaller,
+    claimedOrg: attempt?.claimedOrg,
     address: truncate(record.address),
     operation: truncate(record.operation),
     binding: record.binding,

@@ -25,6 +25,7 @@ export class CallRecord {
   org: string | undefined = undefined;
   /** The kind of credential, such as `key` or `token:corp`. */
   credential: string | undefined = undefined;
+  credentialIds: readonly string[] | undefined = undefined;
   address: string | undefined = undefined;
   operation: string | undefined = undefined;
   binding: Binding | undefined = undefined;

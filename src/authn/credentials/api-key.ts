@@ -2,6 +2,7 @@ import type { ApiKeyScheme, KeyScheme } from '../../a2a/security.ts';
 import type { Config } from '../../config/config.ts';
 import type { Problems } from '../../config/problems.ts';
 import { quote, Refusal } from '../../core/refusal.ts';
+import { attemptWith } from '../attempt.ts';
 import type { AuthRequirements } from '../auth-requirements.ts';
 import {
   BEARER_PREFIX,
@@ -54,7 +55,7 @@ export class ApiKeys implements CredentialKind<RawApiKey> {
   async verify({ scheme, hash }: RawApiKey, { clock }: VerifyContext): Promise<VerifiedCredential> {
     const registration = this.byHash.get(hash);
     if (!registration) throw badCredential('the API key is not valid');
-    requireUnexpired('the API key', registration.expires, clock());
+    requireUnexpired('the API key', registration.expires, clock(), attemptWith(registration));
     return { ...registration, scheme, label: 'key' };
   }
 }

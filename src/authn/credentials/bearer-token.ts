@@ -2,8 +2,11 @@ import { decodeJwt } from 'jose';
 import { BUILTIN_ISSUER, type Config } from '../../config/config.ts';
 import type { Problems } from '../../config/problems.ts';
 import { didYouMean } from '../../config/suggest.ts';
-import { quote } from '../../core/refusal.ts';
+import { type Attempt, orgOf } from '../../core/caller.ts';
+import type { JsonObject } from '../../core/json.ts';
+import { quote, Refusal } from '../../core/refusal.ts';
 import type { AccessToken, RawToken } from '../access-token.ts';
+import { attemptWith, attributed, claimToBe } from '../attempt.ts';
 import type { AuthRequirements } from '../auth-requirements.ts';
 import {
   BEARER_PREFIX,
@@ -17,6 +20,7 @@ import {
 } from '../credential.ts';
 import type { ExternalIssuer } from '../external-issuer.ts';
 import type { AuthRequest } from '../peer.ts';
+import { PROVIDERS } from '../providers.ts';
 import type { ApiKeys } from './api-key.ts';
 import type { CredentialKind, VerifiedCredential, VerifyContext } from './kind.ts';
 
@@ -90,6 +94,24 @@ export class BearerTokens implements CredentialKind<RawToken> {
     if (this.apiKeys.byHash.has(id)) return this.apiKeys.verify({ id, hash: id, scheme: { kind: 'bearer' } }, context);
 
     const token = await this.#verifyWithIssuer(raw, context);
+    try {
+      return this.#accept(token, context);
+    } catch (error) {
+      throw attributed(error, this.attemptOf(token));
+    }
+  }
+
+  /** Who got a genuine token. The built-in issuer names a caller, which may have been removed since. */
+  attemptOf({ issuer, client, secret }: Pick<AccessToken, 'issuer' | 'client' | 'secret'>): Attempt {
+    if (issuer === BUILTIN_ISSUER) {
+      const registration = secret === undefined ? undefined : this.secrets.get(secret);
+      return registration?.caller.id === client ? attemptWith(registration) : { caller: client, org: orgOf(client) };
+    }
+    const registration = this.#clients.get(`${issuer} ${client}`);
+    return { ...(registration && attemptWith(registration)), clientId: client };
+  }
+
+  #accept(token: AccessToken, context: VerifyContext): VerifiedCredential {
     const certificate = context.verified.find(({ fingerprint }) => fingerprint !== undefined);
     if (token.boundTo !== undefined && token.boundTo !== certificate?.fingerprint) {
       throw badCredential(
@@ -98,42 +120,58 @@ export class BearerTokens implements CredentialKind<RawToken> {
     }
     const isBuiltin = token.issuer === BUILTIN_ISSUER;
     const registration = isBuiltin ? this.#builtinClient(token, certificate) : this.#externalClient(token);
-    const { caller } = registration;
+    const { caller, id } = registration;
     const expires = Math.min(token.expires, registration.expires);
-    requireUnexpired('the token', expires, context.clock());
+    requireUnexpired('the token', expires, context.clock(), attemptWith(registration));
     if (context.agent !== undefined && token.agents?.has(context.agent) === false) {
       throw badCredential('the token is for another agent');
     }
     // A built-in token loses the scopes that its caller has lost since it was issued.
     const scopes = isBuiltin ? new Set([...token.scopes].filter((one) => caller.scopes.includes(one))) : token.scopes;
     const { claims, staleAt } = token;
-    return { caller, expires, staleAt, scopes, claims, scheme: { kind: 'oauth2' }, label: `token:${token.issuer}` };
+    return { caller, id, expires, staleAt, scopes, claims, scheme: { kind: 'oauth2' }, label: `token:${token.issuer}` };
   }
 
   /** A token goes to one issuer only, and only if the agent trusts that issuer. */
   async #verifyWithIssuer(raw: RawToken, context: VerifyContext): Promise<AccessToken> {
     const trusted = this.issuersOf(context.agent);
     const issuers = [...context.externalIssuers.values()];
-    const isJwt = JWT.test(raw.text);
-    const issuer = isJwt ? this.#issuerOfJwt(raw.text, issuers) : issuerOfOpaqueToken(raw.text, issuers, trusted);
+    const claims = JWT.test(raw.text) ? unverifiedClaims(raw.text) : undefined;
+    const issuer = claims ? this.#issuerOfJwt(claims, issuers) : issuerOfOpaqueToken(raw.text, issuers, trusted);
     const name = issuer?.settings.name ?? BUILTIN_ISSUER;
-    if (!trusted.has(name)) {
-      throw badCredential('tokens from this issuer are not accepted here', {
-        detail: `the token is from ${name}; accepted: ${[...trusted].join(', ') || 'none'}`,
-        fix: `give a caller a credential at ${name}, and list it in the agent's \`issuers\` if that is set`,
-      });
+    try {
+      if (!trusted.has(name)) {
+        throw badCredential('tokens from this issuer are not accepted here', {
+          detail: `the token is from ${name}; accepted: ${[...trusted].join(', ') || 'none'}`,
+          fix: `give a caller a credential at ${name}, and list it in the agent's \`issuers\` if that is set`,
+        });
+      }
+      return await (issuer
+        ? issuer.verify(raw, claims !== undefined, context.isThrottled)
+        : context.verifyOwnToken(raw.text));
+    } catch (error) {
+      const { caller, clientId } = (error instanceof Refusal && error.options.attempt) || {};
+      if (caller !== undefined) throw error;
+      throw attributed(
+        error,
+        clientId === undefined
+          ? this.#claimIn(claims ?? {}, issuer)
+          : this.attemptOf({ issuer: name, client: clientId }),
+      );
     }
-    return issuer ? issuer.verify(raw, isJwt, context.isThrottled) : context.verifyOwnToken(raw.text);
+  }
+
+  /** The caller that an unverified token names. */
+  #claimIn(claims: JsonObject, issuer: ExternalIssuer | undefined): Attempt {
+    const { registry } = this.config;
+    if (!issuer) return claimToBe(registry, claims.sub);
+    const { name, provider } = issuer.settings;
+    const client = PROVIDERS[provider].client(claims);
+    return typeof client === 'string' ? claimToBe(registry, this.#clients.get(`${name} ${client}`)?.caller.id) : {};
   }
 
   /** The unverified `iss` only selects one of the configured issuers. `undefined` means the built-in one. */
-  #issuerOfJwt(jwt: string, issuers: readonly ExternalIssuer[]): ExternalIssuer | undefined {
-    let iss: unknown;
-    try {
-      iss = decodeJwt(jwt).iss;
-    } catch {
-      throw badCredential('the token is malformed');
-    }
+  #issuerOfJwt({ iss }: JsonObject, issuers: readonly ExternalIssuer[]): ExternalIssuer | undefined {
     if (iss === this.config.publicUrl) return undefined;
     const issuer = issuers.find(({ settings }) => settings.issuer === iss);
     if (issuer) return issuer;
@@ -156,6 +194,14 @@ export class BearerTokens implements CredentialKind<RawToken> {
     throw badCredential("the token's client is not a known caller", {
       fix: `add { issuer: ${issuer}, subject: ${quote(client)} } to a caller's \`tokens\``,
     });
+  }
+}
+
+function unverifiedClaims(jwt: string): JsonObject {
+  try {
+    return decodeJwt(jwt);
+  } catch {
+    throw badCredential('the token is malformed');
   }
 }
 

@@ -3,6 +3,7 @@ import type { Clock } from '../../core/clock.ts';
 import type { JsonObject } from '../../core/json.ts';
 import type { AccessToken } from '../access-token.ts';
 import type { AuthRequirements } from '../auth-requirements.ts';
+import type { MatchedCertificate } from '../certificates-in-use.ts';
 import type { Registration } from '../credential.ts';
 import type { ExternalIssuer } from '../external-issuer.ts';
 import type { AuthRequest } from '../peer.ts';
@@ -36,6 +37,7 @@ export interface VerifiedCredential extends Registration {
   readonly claims?: JsonObject;
   /** The SHA-256 of a certificate, to which a token may be bound. */
   readonly fingerprint?: string;
+  readonly certificate?: MatchedCertificate;
 }
 
 export interface VerifyContext {

@@ -18,6 +18,8 @@ export interface ValidatedChain {
   readonly crlExpires: number;
   /** Why it is invalid although its signatures are correct. */
   readonly error: string | undefined;
+  /** Whether the CA allowed the leaf's names, whatever the revocation lists say. */
+  readonly isPathValid: boolean;
 }
 
 interface Signer {
@@ -113,7 +115,13 @@ export class CertificateAuthority {
         revoked ??= `${height === 0 ? 'it' : 'a CA above it'} has been revoked`;
       }
     }
-    return { path, leaf: fieldsOf(leaf), crlExpires, error: revoked ?? this.#fault ?? error };
+    return {
+      path,
+      leaf: fieldsOf(leaf),
+      crlExpires,
+      error: revoked ?? this.#fault ?? error,
+      isPathValid: error === undefined,
+    };
   }
 
   /** Adds the org's revocation lists, and returns its CA certificates. */

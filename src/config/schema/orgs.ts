@@ -22,6 +22,21 @@ const certificate = z
     'expected exactly one of san, cn and sha256',
   );
 
+export const certificateIdText = z.string().regex(/^cert-[\da-f]{16}$/, 'expected cert- and 16 hex digits');
+
+const revokedCertificate = z
+  .strictObject({
+    caller: name.describe('The caller that had it, for the audit log.'),
+    id: certificateIdText.optional().describe('One certificate: `cert-` and the first 16 digits of its fingerprint.'),
+    san: certificate.shape.san.describe('Every certificate with this name that was issued until `at`.'),
+    cn: certificate.shape.cn.describe('Every certificate with this common name that was issued until `at`.'),
+    at: instant.describe('When the revocation takes effect.'),
+  })
+  .refine(
+    (entry) => [entry.id, entry.san, entry.cn].filter(Boolean).length === 1,
+    'expected exactly one of id, san and cn',
+  );
+
 const token = z.strictObject({
   issuer: name.describe('A name under `issuers`.'),
   subject: z.string().min(1).describe("The client's id at that issuer."),
@@ -40,6 +55,9 @@ export const org = z.strictObject({
   external: z.boolean().default(false).describe('Another organisation, whose callers need more than an API key.'),
   ca: file.optional().describe("CA certificates in PEM form, trusted only for this org's callers."),
   crl: list(file).default([]).describe("Revocation lists from the org's CA or its intermediates, PEM or DER."),
+  revokedCerts: list(revokedCertificate)
+    .default([])
+    .describe('Certificates that stay refused. `caller revoke` and `caller rotate` write this list.'),
   webhooks: list(httpUrl).default([]).describe('The URLs below which its callers may register webhooks.'),
   callers: z.record(name, caller).default({}).describe('Its callers, by name.'),
 });

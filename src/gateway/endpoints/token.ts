@@ -18,11 +18,13 @@ export async function serveToken(context: RequestContext): Promise<void> {
   const { record } = request;
   record.operation = 'Token';
   const body = await context.readBody(TOKEN_REQUEST_BYTES);
-  const { status, headers, body: json, caller, error, detail } = await issuer.token(request, body, authenticator);
+  const reply = await issuer.token(request, body, authenticator);
+  const { status, headers, body: json, caller, error } = reply;
   record.caller = caller;
   record.org = caller && orgOf(caller);
+  record.credentialIds = reply.credentialIds;
   if (error) {
-    record.refusal = new Refusal(TOKEN_REFUSALS.get(status) ?? 'invalid_request', error, { detail });
+    record.refusal = new Refusal(TOKEN_REFUSALS.get(status) ?? 'invalid_request', error, reply.cause);
     record.outcome = status >= 500 ? 'failed' : 'refused';
   }
   return request.response.sendJson(json, Object.entries(headers).flat(), status);

@@ -55,6 +55,7 @@ export async function authenticate(
     request.record.caller = principal.caller.id;
     request.record.org = principal.caller.org;
     request.record.credential = principal.credential;
+    request.record.credentialIds = principal.credentialIds;
   }
   return new AuthenticatedCaller(principal, authenticator.addressOf(request), services.clock());
 }

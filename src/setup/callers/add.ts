@@ -8,6 +8,7 @@ import { quote } from '../../core/refusal.ts';
 import { chooseCredentials, describeRequiredFlags } from '../agents/credential-choice.ts';
 import { withDetectedVersion } from '../agents/detect-version.ts';
 import { tryReadCard } from '../agents/read-card.ts';
+import { formatInstant } from '../certs/certificates.ts';
 import { type ConfigEdit, changeConfig, type EditResult } from '../editing/config-edit.ts';
 import { type LoadedConfig, loadSettings } from '../editing/draft.ts';
 import { agentUrl, type CallerName, parseCallerName, parseInput, requireAgent } from '../input.ts';
@@ -70,6 +71,7 @@ export async function addCaller(configFile: string, id: string, options: AddOpti
     const warnings = [
       ...plans.map((plan) => plan.warning),
       kindsOf(options).includes('cert') && certificateWarning(config),
+      revokedNameWarning(config, caller, options),
       grants.length + open.length === 0 && `no rule allows ${id} anything yet; write one in a policy file`,
       ...['listen', 'publicUrl', 'tls']
         .flatMap((setting) => draft.unsetAt(setting))
@@ -89,6 +91,12 @@ export async function addCaller(configFile: string, id: string, options: AddOpti
       warnings: warnings.filter((warning) => typeof warning === 'string'),
     };
   });
+}
+
+function revokedNameWarning(config: Config, { org }: CallerName, { san }: AddOptions): string | undefined {
+  const revoked = san && config.registry.org(org)?.revokedCerts.findLast((entry) => entry.san === san);
+  if (!revoked) return undefined;
+  return `${san} was revoked, so its certificate must be valid from a time after ${formatInstant(revoked.at)}`;
 }
 
 function kindsOf(options: AddOptions): CredentialFlag[] {

@@ -1,6 +1,7 @@
 import { hash, randomBytes } from 'node:crypto';
 import type { Config } from '../../config/config.ts';
-import { type ClientCertificate, makeClientCertificate, orgCaFile } from '../certs/certificates.ts';
+import { certificateId } from '../../config/credential-id.ts';
+import { type ClientCertificate, formatInstant, makeClientCertificate, orgCaFile } from '../certs/certificates.ts';
 import type { ConfigEdit } from '../editing/config-edit.ts';
 import type { CallerName } from '../input.ts';
 
@@ -47,6 +48,19 @@ function issueCertificate(change: ConfigEdit, caller: CallerName, days: number):
   if (!change.config.registry.org(caller.org)?.ca && !gateway.get(caPath)) gateway.set(caPath, orgCaFile(caller.org));
   gateway.append([...caller.path, CREDENTIAL_LISTS.cert], { sha256: made.sha256, expires: made.expires });
   return made;
+}
+
+/** Adds a certificate, or a name, to the org's `revokedCerts`, so that no entry written later lets it in again. */
+export function recordRevoked(
+  change: ConfigEdit,
+  { org, name }: CallerName,
+  { sha256, san, cn, id = sha256 && certificateId(sha256) }: Partial<Record<'id' | 'sha256' | 'san' | 'cn', string>>,
+  at: number,
+): void {
+  const earlier = change.config.registry.org(org)?.revokedCerts ?? [];
+  if (id && earlier.some((entry) => entry.id === id && entry.at <= at)) return;
+  const what = id ? { id } : san ? { san } : { cn };
+  change.edit().append(['orgs', org, 'revokedCerts'], { caller: name, ...what, at: formatInstant(at) });
 }
 
 /** Returns a warning if the gateway, as configured, cannot receive client certificates. */

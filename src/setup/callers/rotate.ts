@@ -11,6 +11,7 @@ import {
   certificateWarning,
   externalKeyMessage,
   issueCredentials,
+  recordRevoked,
   type Secrets,
 } from './credentials.ts';
 
@@ -45,6 +46,11 @@ export function rotateCaller(configFile: string, id: string, rotation: RotateOpt
     const expire = (kind: CredentialFlag): number[] =>
       expireOld(change, [...caller.path, CREDENTIAL_LISTS[kind]], current[CREDENTIAL_LISTS[kind]], rotation.overlap);
     const ends = Number.isFinite(rotation.overlap) ? kinds.flatMap(expire) : [];
+    for (const entry of kinds.includes('cert') && Number.isFinite(rotation.overlap) ? current.certs : []) {
+      const now = Date.now();
+      const end = Math.min(entry.expires ?? Number.POSITIVE_INFINITY, now + rotation.overlap);
+      recordRevoked(change, caller, entry, Math.max(now, end));
+    }
     const warning = kinds.includes('cert') ? certificateWarning(config) : undefined;
     return {
       caller: id,

@@ -4,6 +4,7 @@ import { isIP } from 'node:net';
 import { join } from 'node:path';
 import type { Config } from '../../config/config.ts';
 import { count } from '../../config/schema/values.ts';
+import { CALLER_URN } from '../../core/caller.ts';
 import { bareHost } from '../../core/network.ts';
 import { parseCertificates } from '../../core/pem.ts';
 import { messageOf, quote } from '../../core/refusal.ts';
@@ -75,7 +76,7 @@ export function makeClientCertificate(
   days: number,
 ): Pending<ClientCertificate> {
   const { made: authority, writes } = openAuthority(config, orgCaFile(org), org);
-  const issued = issue(authority, { org, name, days }, 'clientAuth', [`urn:a2a-gateway:caller:${org}/${name}`]);
+  const issued = issue(authority, { org, name, days }, 'clientAuth', [`${CALLER_URN}${org}/${name}`]);
   const certificate = new X509Certificate(issued.cert);
   const sha256 = fingerprintOf(certificate);
   const base = config.resolve(`certs/${org}/${name}-${sha256.slice(0, 8)}`);

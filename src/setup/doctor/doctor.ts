@@ -85,6 +85,12 @@ function checkGateway(config: Config, status: Status, skew: number): Finding[] {
     ...expiries
       .filter(({ kind }) => kind === 'ca' || kind === 'crl')
       .map(({ kind, name, at }) => checkExpiry(findingsFor(name, kind), at, 'replace the file')),
+    ...expiries
+      .filter(({ kind }) => kind === 'client')
+      .map(({ name, at }) =>
+        checkExpiry(findingsFor(name, 'client'), at, 'the caller must start to use a newer certificate'),
+      )
+      .flatMap((finding) => (finding.level === 'ok' ? [] : { ...finding, level: 'warn' as const })),
   ];
 }
 
