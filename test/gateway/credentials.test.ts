@@ -29,7 +29,7 @@ async function running(config: object, files = {}) {
     config: { agents: { sales: { upstream: agent.url } }, limits: { failedAttempts: 1000 }, ...config },
     files: { 'acme.pem': ca.pem, ...files },
   });
-  onTestFinished(async () => void (await gateway.stop()));
+  onTestFinished(() => gateway.stop().then(() => {}));
   const here = workspace({}, gateway.folder);
   const door = entrance(gateway, agent);
   const lineOf = ({ headers }: { headers: Record<string, unknown> }) =>
@@ -111,6 +111,13 @@ describe('a revoked certificate', { timeout: 60_000 }, () => {
     const notBefore = Date.parse(here.yaml().orgs.acme.revokedCerts[0].at) + SECOND;
     await vi.waitUntil(() => Date.now() >= notBefore, 2 * SECOND);
     await admits('sales', 'acme/next', { tls: await ca.client({ cn: 'prod', san: [san], notBefore }) });
+  });
+
+  test.for([{ san }, { cn: 'prod' }])('is not offered a pin when sent without its intermediate (%j)', async (name) => {
+    const { pem, key } = await (await ca.intermediate()).client({ cn: 'prod', san: [san] });
+    const revokedCerts = [{ caller: 'prod', ...name, at: new Date().toISOString() }];
+    const { refused } = await running({ orgs: partner({}, { revokedCerts }) });
+    expect((await refused({ tls: { cert: pem, key } })).fix).toContain('do not pin it');
   });
 
   test('works until the overlap of its rotation ends, and then under no name', async () => {

@@ -27,6 +27,19 @@ export function keysOf(org: string, { commonNames, altNames }: CertificateFields
   ];
 }
 
+/** The names in a certificate that no CA has vouched for, in lower case. Use them only for advice. */
+export function unverifiedNames({ subject, subjectAltName = '' }: X509Certificate): string[] {
+  const commonNames = textOf(subject)
+    .split('\n')
+    .filter((line) => line.startsWith('CN='));
+  return [...commonNames, ...subjectAltName.split(', ')].map((name) => name.replace(/^\w+[=:]/, '').toLowerCase());
+}
+
+/** Despite its types, Node gives `undefined` for an empty name, which a SPIFFE certificate may have. */
+export function textOf(name: string | undefined): string {
+  return name ?? '';
+}
+
 /** The caller to which a certificate says that the gateway issued it. */
 export function issuedTo({ subjectAltName = '' }: X509Certificate): string | undefined {
   return ISSUED_TO.exec(subjectAltName)?.[1];

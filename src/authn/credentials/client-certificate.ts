@@ -13,7 +13,7 @@ import type { AuthRequest, CertificateChain } from '../peer.ts';
 import type { TrustedProxies } from '../proxies.ts';
 import type { CertificateAuthority, ValidatedChain } from '../x509/authority.ts';
 import { weakKeyIn } from '../x509/strength.ts';
-import { certificateKey, issuedTo, keysOf } from './certificate-names.ts';
+import { certificateKey, issuedTo, keysOf, textOf } from './certificate-names.ts';
 import { twinFingerprint } from './ecdsa-twin.ts';
 import type { CredentialKind, VerifiedCredential, VerifyContext } from './kind.ts';
 import { type Revocation, RevokedCertificates } from './revoked-certificates.ts';
@@ -167,7 +167,10 @@ export class ClientCertificates implements CredentialKind<CertificateChain> {
     }
     const [first] = signed;
     if (!first) {
-      const fix = "set its org's `ca`, or pin its sha256";
+      // A pin overrides the revocation of a name.
+      const fix = this.#revoked.hasNameOf(chain.leaf)
+        ? "it has a name that is under `revokedCerts`, so do not pin it; check its org's `ca` and its intermediates"
+        : "set its org's `ca`, or pin its sha256";
       return refuse(chain, 'no trusted CA signed it, or an intermediate was not sent', { fix });
     }
     if (first.error !== undefined && valid.length === 0) {
@@ -234,11 +237,6 @@ function toMatch(
     expires: Math.min(expires, notAfter),
     crlExpires,
   };
-}
-
-/** Despite its types, Node gives `undefined` for an empty name, which a SPIFFE certificate may have. */
-function textOf(name: string | undefined): string {
-  return name ?? '';
 }
 
 function foldName(name: string): string {
