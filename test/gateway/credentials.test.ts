@@ -206,6 +206,26 @@ describe('a credential id', { timeout: 60_000 }, () => {
     await staysRevoked(lost);
     await admits('sales', 'acme/prod', { tls: kept });
   });
+
+  test('revokes while the config is invalid, and never the wrong entry', async () => {
+    const [lost, kept] = await Promise.all([ca.client({ san: [san] }), ca.client({ san: [san] })]);
+    const { gateway, here, admits, staysRevoked } = await running({ orgs: partner({ prod: { certs: { san } } }) });
+    const revoke = (id: string) => gateway.cli('caller', 'revoke', 'acme/prod', '--credential', id);
+    await expect(gateway.reload({ policy: { rule: [] } })).rejects.toThrow(/rule/);
+    expect((await revoke(idOf(lost))).code).toBe(0);
+    await vi.waitUntil(
+      async () => (await entrance(gateway, agent).send('sales', { tls: lost })).status === 401,
+      10 * SECOND,
+    );
+    await staysRevoked(lost);
+    await admits('sales', 'acme/prod', { tls: kept });
+
+    const settings = here.yaml();
+    settings.orgs.acme.callers.prod.certs = [{ sha256: 'typo' }, { sha256: kept.sha256 }, { san }];
+    gateway.write({ files: { 'gateway.yaml': settings } });
+    expect(await revoke(idOf(kept))).toMatchObject({ code: 1, stderr: expect.stringContaining('is invalid') });
+    expect(here.yaml()).toEqual(settings);
+  });
 });
 
 describe('the line of a failed attempt', { timeout: 60_000 }, () => {

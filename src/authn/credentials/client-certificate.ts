@@ -170,7 +170,7 @@ export class ClientCertificates implements CredentialKind<CertificateChain> {
       // A pin overrides the revocation of a name.
       const fix = this.#revoked.hasNameOf(chain.leaf)
         ? "it has a name that is under `revokedCerts`, so do not pin it; check its org's `ca` and its intermediates"
-        : "set its org's `ca`, or pin its sha256";
+        : "set its org's `ca`, or pin its sha256; `a2a-gateway check` shows whether that file can be used";
       return refuse(chain, 'no trusted CA signed it, or an intermediate was not sent', { fix });
     }
     if (first.error !== undefined && valid.length === 0) {
