@@ -69,7 +69,7 @@ export async function startGateway(rig: Rig, { config, policy = POLICY, files, f
     admin: { listen: `127.0.0.1:${adminPort}` },
     audit: { file: 'audit.log' },
     // One caller holds every stream.
-    limits: { inFlight: 10_000, agentInFlight: 10_000 },
+    limits: { inFlight: 10_000, agentInFlight: 20_000, connections: 20_000 },
     timeouts: { drainDelay: 0 },
     agents: { [AGENT]: agentConfig(rig) },
     issuers: {

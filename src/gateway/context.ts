@@ -46,8 +46,8 @@ export class RequestContext {
   }
 
   /** The caller decides how long this takes. Meanwhile its credential may be revoked, or may expire. */
-  async readBody(maxBytes?: number): Promise<Buffer> {
-    const body = await this.request.readBody(this.snapshot.config, maxBytes);
+  async readBody(maxBytes?: number, timeoutMs?: number): Promise<Buffer> {
+    const body = await this.request.readBody(this.snapshot.config, maxBytes, timeoutMs);
     if (this.request.receivedAt - this.#startedAt > SECOND) throw STALE;
     this.requireLatest();
     return body;

@@ -5,6 +5,7 @@ import { SECOND } from '../core/clock.ts';
 import { Refusal } from '../core/refusal.ts';
 import { checkAgainstCard } from '../policy/compile.ts';
 import { AgentConnection } from './agent/connection.ts';
+import { unknownParty } from './capacity/party.ts';
 import type { AgentUpstreams, CompiledConfig } from './compile.ts';
 import { RequestContext, type Services, STALE } from './context.ts';
 import { answerCors } from './http/cors.ts';
@@ -58,6 +59,7 @@ export class Gateway {
     request.record.traceparent = span?.traceparent ?? request.header('traceparent');
     try {
       request.record.address = this.snapshot.authenticator.addressOf(request);
+      request.waitAs(unknownParty(request.record.address));
       audit.assertWritable();
       if (!(config.cors && answerCors(request, config.cors.origins))) await this.#serve(request);
     } catch (error) {
@@ -96,10 +98,12 @@ export class Gateway {
     if (refusal.reason === 'internal') {
       this.services.log.error({ request: record.id, error }, 'a call failed unexpectedly');
     }
-    if (codec.peekRequestId) {
+    if (codec.peekRequestId && !request.isFlooding) {
       const body = await request.readBody(this.snapshot.config, PEEK.bytes, PEEK.ms).catch(() => undefined);
       if (body) codec.peekRequestId(body);
     }
+    request.discardBody();
+    await request.waitIfBusy();
     response.refuse(refusal, codec);
   }
 

@@ -1,9 +1,11 @@
 import { randomFillSync } from 'node:crypto';
-import { setImmediate } from 'node:timers/promises';
-import type { Limits } from '../config/schema/limits.ts';
 import { SECOND } from '../core/clock.ts';
-import { asRefusal, REASONS, Refusal } from '../core/refusal.ts';
+import { asRefusal, REASONS, type Refusal } from '../core/refusal.ts';
 import { CallRecord } from '../telemetry/record.ts';
+import { Capacity, Holdings } from './capacity/capacity.ts';
+import { EvictionQueue } from './capacity/eviction-queue.ts';
+import type { Party } from './capacity/party.ts';
+import { TurnQueue } from './capacity/turn-queue.ts';
 
 /** Thrown to unwind a request whose caller has disconnected. */
 export const ABANDONED = Symbol('abandoned');
@@ -17,17 +19,16 @@ export interface PendingIo {
 }
 
 const TICK_MS = 50;
-const SMALL_BYTES = 64 * 1024;
-/** How full the memory may be. Large requests are refused first and then large replies, so small calls continue. */
-const MAX_FILL = {
-  request: { small: 1, large: 0.75 },
-  reply: { small: Number.POSITIVE_INFINITY, large: 0.9 },
-};
+/** How many requests may be open without having been admitted. */
+const MAX_BACKLOG = 2048;
 
-/** Every request in flight, and the memory that they use. One timer checks all their deadlines. */
+/** Every request in flight, and what they share. One timer checks all their deadlines. */
 export class InFlightRequests {
   readonly open = new Set<InFlightRequest>();
-  bufferedBytes = 0;
+  readonly capacity = new Capacity();
+  readonly turns = new TurnQueue();
+  /** The requests that are not admitted: they wait for authentication, or get a refusal or one of the gateway's pages. */
+  readonly backlog = new EvictionQueue<{ evict(): void }>();
   /** Requests that have no audit line yet. One may still be cleaning up after its response has closed. */
   unrecorded = 0;
   /** Set at shutdown, so that callers are told not to reuse their connections. */
@@ -39,6 +40,11 @@ export class InFlightRequests {
 
   get count(): number {
     return this.open.size;
+  }
+
+  addToBacklog(request: { evict(): void }, { caller }: Party): void {
+    this.backlog.add(request, caller);
+    if (this.backlog.size > MAX_BACKLOG) this.backlog.evict()?.evict();
   }
 
   abortAll(refusal: Refusal): void {
@@ -53,40 +59,24 @@ export class InFlightRequests {
 /** A caller's request or one of the gateway's own: its audit record, its memory, its deadlines and its cancellation. */
 export class InFlightRequest {
   readonly record: CallRecord;
+  readonly holdings: Holdings;
   readonly startedAt = performance.now();
   /** Whether the agent may have received any of it. */
   reachedAgent = false;
   #pending: PendingIo | undefined;
   #abortReason: AbortReason | undefined;
-  #buffered = 0;
-  #retained = 0;
   #periodicCheck: (() => Promise<void>) | undefined;
   #checkAt = Number.POSITIVE_INFINITY;
 
   constructor(
     protected readonly all: InFlightRequests,
     time: number,
+    party: Party,
   ) {
+    this.holdings = new Holdings(all.capacity, party);
     this.record = new CallRecord(newRequestId(), time);
     all.open.add(this);
     all.unrecorded++;
-  }
-
-  /** Sets the size of the body or frame that is now in memory. Throws a refusal if there is no room for it. */
-  buffer(bytes: number, direction: keyof typeof MAX_FILL, limits: Limits): void {
-    if (!this.all.open.has(this)) return;
-    const more = bytes - this.#buffered;
-    const fill = MAX_FILL[direction][bytes + this.#retained <= SMALL_BYTES ? 'small' : 'large'];
-    if (more > 0 && this.all.bufferedBytes + more > limits.bufferedBytes * fill) throw memoryFull(direction);
-    this.all.bufferedBytes += more;
-    this.#buffered = bytes;
-  }
-
-  /** Keeps this much of what is buffered counted until the request closes. */
-  retain(bytes: number): void {
-    const kept = Math.min(bytes, this.#buffered);
-    this.#buffered -= kept;
-    this.#retained += kept;
   }
 
   /** Directs ticks and aborts to `io`. Throws if the request was aborted while it was not waiting for anything. */
@@ -97,8 +87,13 @@ export class InFlightRequest {
 
   /** Long work calls this after every few milliseconds, to let other calls run. Rejects if the request was aborted. */
   async yieldTurn(): Promise<void> {
-    await setImmediate();
+    await this.all.turns.wait(this.holdings.party);
     this.throwIfAborted();
+  }
+
+  /** Call it before a piece of work. If it returns a promise, the gateway is busy and the work must wait for that. */
+  waitIfBusy(): Promise<void> | undefined {
+    return this.all.turns.waitIfBusy(this.holdings.party);
   }
 
   throwIfAborted(): void {
@@ -139,13 +134,15 @@ export class InFlightRequest {
   /** Completes the audit record. */
   finish(): CallRecord {
     this.all.unrecorded--;
+    this.holdings.finish();
     this.record.seconds = (performance.now() - this.startedAt) / SECOND;
     return this.record;
   }
 
   /** Frees its memory, and stops checking its deadlines. */
   close(): void {
-    if (this.all.open.delete(this)) this.all.bufferedBytes -= this.#buffered + this.#retained;
+    this.all.open.delete(this);
+    this.holdings.close();
   }
 }
 
@@ -157,13 +154,4 @@ let idOffset = 0;
 function newRequestId(): string {
   if (idOffset % idPool.length === 0) randomFillSync(idPool, (idOffset = 0));
   return idPool.toString('hex', idOffset, (idOffset += ID_BYTES));
-}
-
-function memoryFull(direction: keyof typeof MAX_FILL): Refusal {
-  const outcome =
-    direction === 'request' ? 'retry in 1s' : 'the agent has acted on the call, but its reply was dropped';
-  return new Refusal('overloaded', `the gateway is holding too much data (limits.bufferedBytes); ${outcome}`, {
-    by: 'limits.bufferedBytes',
-    retryAfterSeconds: 1,
-  });
 }

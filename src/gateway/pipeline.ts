@@ -1,6 +1,7 @@
 import type { RequestContext } from './context.ts';
+import { admit } from './steps/admit.ts';
 import { authenticate } from './steps/authenticate.ts';
-import { authorizeCall, precheckAccess } from './steps/authorize.ts';
+import { authorizeCall } from './steps/authorize.ts';
 import { checkUrls } from './steps/check-urls.ts';
 import { forwardCall } from './steps/forward.ts';
 import { lookUpOwners } from './steps/look-up-owners.ts';
@@ -17,12 +18,8 @@ export async function proxy(context: RequestContext, target: Target): Promise<vo
   const { record } = request;
 
   const caller = await authenticate(context, target.isPublic ? undefined : target.agent.auth);
-  precheckAccess(context, target, caller, target.action);
-
-  const decoded = await target.decode(await context.readBody());
+  const decoded = await admit(context, target, caller);
   const { call } = decoded;
-  record.taskId = call.taskId;
-  precheckAccess(context, target, caller, call.operation.action);
   const agentSide = decoded.selectEndpoint();
 
   const ownership = await lookUpOwners(context, target.agent, caller, decoded);
@@ -36,7 +33,7 @@ export async function proxy(context: RequestContext, target: Target): Promise<vo
   const urls = await checkUrls(authorized, call);
   const outgoing = await rewrite(authorized, decoded, urls);
 
-  const reservation = target.isPublic ? undefined : await reserve(authorized, call);
+  const reservation = target.isPublic ? undefined : await reserve(authorized, outgoing);
   if (reservation?.shadowed.length) record.shadowed = [...grant.shadowed, ...reservation.shadowed];
 
   // Not awaited, so that this function's variables, which hold the body, are freed while a stream is open.

@@ -41,7 +41,7 @@ const REFUSED_CALLS: readonly (readonly [kinds: readonly LimitKind[], note: stri
 export function allowancesOn(limits: LimitSet, { caller, agent, action, skill }: LimitQuery): readonly Allowance[] {
   const isSend = action === 'send';
   const call = { isSend, startsTask: isSend, isStream: isSend || action === 'read' };
-  return limits.resolve(caller, agent, skill).applicableTo(call).allowances;
+  return limits.resolve(caller, agent, skill).applicableTo({ ...call, records: 0 }).allowances;
 }
 
 export function reportAllowance({ limit, kind, period, subject, meter }: Allowance): ReportedLimit {

@@ -6,6 +6,7 @@ import type { Period } from '../config/schema/values.ts';
 import { orgOf, patternsMatching } from '../core/caller.ts';
 import type { Meter } from '../store/meters.ts';
 import { Calendar, PERIOD_MS } from './calendar.ts';
+import { recordMeters } from './records.ts';
 import { ResolvedLimits } from './resolved-limits.ts';
 import { UsageCounter } from './usage.ts';
 
@@ -50,7 +51,8 @@ export class LimitSet {
     const allowances = this.#limitsOf(callerId)
       .filter((limit) => covers(limit.agents, agent) && (skill === undefined || covers(limit.skills, skill)))
       .flatMap((limit) => this.#allowances(limit, limit.per === 'agent' ? agent : subjectOf(limit, callerId)));
-    const resolved = new ResolvedLimits(allowances, new UsageCounter(callerId, agent, skill, this.calendars.month));
+    const usage = new UsageCounter(callerId, agent, skill, this.calendars.month);
+    const resolved = new ResolvedLimits(allowances, usage, recordMeters(this.config, callerId));
     const bySkill = this.#resolved.get(agent) ?? new Map<string | undefined, Map<string, ResolvedLimits>>();
     this.#resolved.set(agent, bySkill.set(skill, (bySkill.get(skill) ?? new Map()).set(callerId, resolved)));
     return resolved;

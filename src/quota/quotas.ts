@@ -7,7 +7,7 @@ import { TokenLedger, totalOf } from './ledger.ts';
 import { allowancesOn, type LimitQuery, type LimitReport, reportReadings } from './limit-report.ts';
 import type { Allowance, LimitKind, LimitSet } from './limits.ts';
 import { remainingOf, usedOf } from './rate-headers.ts';
-import { type AllowanceReading, budgetSpent, quotaExceeded, tooManyInFlight } from './refusals.ts';
+import { type AllowanceReading, budgetSpent, quotaExceeded, tooManyRecords } from './refusals.ts';
 import { type Charge, type QuotaRequest, Reservation } from './reservation.ts';
 import { callHolder } from './running-tasks.ts';
 import { type QuotaState, STORE_BATCH } from './state.ts';
@@ -52,15 +52,7 @@ export class Quotas {
     const send = isSend ? { send: id, caller, skill } : undefined;
     const tokens = (send ?? entry) && new TokenAccount(ledger, { isStream, taskId, entry, send, message });
 
-    const inFlight = state.inFlight.get(caller) ?? 0;
-    if (inFlight >= limits.config.limits.inFlight) throw tooManyInFlight(caller, limits.config.limits.inFlight);
-    state.inFlight.set(caller, inFlight + 1);
-    try {
-      return new Reservation(state, limits, request, await this.#charge(request, true), tokens);
-    } catch (error) {
-      state.inFlight.set(caller, (state.inFlight.get(caller) ?? 1) - 1);
-      throw error;
-    }
+    return new Reservation(state, limits, request, await this.#charge(request, true), tokens);
   }
 
   /**
@@ -113,7 +105,14 @@ export class Quotas {
     const applicable = resolved.applicableTo(request);
     const { allowances, meters, headers } = applicable;
     const readings = meters.length > 0 ? await store.admit(meters, callHolder(request.id)) : [];
-    if (readings.every(({ fits }, at) => fits || meters[at]?.shadow)) return { applicable, readings };
+    if (readings.every(({ fits }, at) => fits || meters[at]?.shadow)) {
+      // Admission has counted one record.
+      const amount = request.records - 1;
+      if (amount > 0) await store.apply(resolved.recordMeters.map((meter) => ({ kind: 'charge', meter, amount })));
+      return { applicable, readings };
+    }
+    const full = resolved.recordMeters.find((meter) => readings[meters.indexOf(meter)]?.fits === false);
+    if (full) throw tooManyRecords(request.caller, full, readings[meters.indexOf(full)]?.used ?? 0);
 
     const spent = pair(allowances, readings).filter(
       ({ allowance, reading }) => !reading.fits && !allowance.meter.shadow,

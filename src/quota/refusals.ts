@@ -1,7 +1,7 @@
 import type { Period } from '../config/schema/values.ts';
 import { formatDuration, SECOND } from '../core/clock.ts';
 import { Refusal } from '../core/refusal.ts';
-import type { MeterReading } from '../store/meters.ts';
+import type { MeterReading, RateMeter } from '../store/meters.ts';
 import { type LedgerEntry, type TokenLedger, totalOf } from './ledger.ts';
 import type { Allowance } from './limits.ts';
 import { usedOf, waitOf } from './rate-headers.ts';
@@ -51,16 +51,14 @@ export function budgetSpent({ agent, budget }: TokenLedger, entry: LedgerEntry):
   );
 }
 
-export function tooManyInFlight(callerId: string, allowed: number): Refusal {
-  return new Refusal(
-    'too_many_in_flight',
-    `${callerId} already has ${allowed} calls in flight (limits.inFlight); retry in 1s`,
-    {
-      by: 'limits.inFlight',
-      fix: 'look for agents that call each other in a circle, or raise limits.inFlight',
-      retryAfterSeconds: 1,
-    },
-  );
+export function tooManyRecords(callerId: string, { limit, periodMs }: RateMeter, used: number): Refusal {
+  const seconds = Math.ceil((((used + 1 - limit) / limit) * periodMs) / SECOND);
+  const message = `${callerId} has used its share of the store for new tasks, webhooks and files (limits.records)`;
+  return new Refusal('quota_exceeded', `${message}; retry in ${formatDuration(seconds * SECOND)}`, {
+    by: 'limits.records',
+    fix: 'raise limits.records, or shorten timeouts.ownership',
+    retryAfterSeconds: seconds,
+  });
 }
 
 function describe({ allowance, reading }: AllowanceReading, agent: string): string {

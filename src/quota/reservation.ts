@@ -104,7 +104,6 @@ export class Reservation {
     const { state, request } = this;
     const { caller, agent, skill, isSend } = request;
     clearInterval(this.#renewal);
-    state.inFlight.set(caller, (state.inFlight.get(caller) ?? 1) - 1);
     if (reachedAgent) state.usage.count(this.limits.resolve(caller, agent, skill).usage, isSend);
     const writes = [...this.#free(this.#leaseKeys), ...(reachedAgent ? [] : this.#refund())];
     if (writes.length > 0) await state.store.apply(writes);

@@ -1,4 +1,4 @@
-import type { CountMeter, Meter } from '../store/meters.ts';
+import type { CountMeter, Meter, RateMeter } from '../store/meters.ts';
 import type { Allowance, LimitKind } from './limits.ts';
 import { RateHeaders } from './rate-headers.ts';
 import type { UsageCounter } from './usage.ts';
@@ -8,6 +8,8 @@ export interface CallKind {
   readonly isSend: boolean;
   readonly isStream: boolean;
   readonly startsTask: boolean;
+  /** How many tasks, webhooks and named files it adds to the store. */
+  readonly records: number;
 }
 
 const APPLIES: Readonly<Record<LimitKind, (call: CallKind) => boolean>> = {
@@ -19,7 +21,7 @@ const APPLIES: Readonly<Record<LimitKind, (call: CallKind) => boolean>> = {
 };
 const TESTS = Object.values(APPLIES);
 
-/** The allowances that one kind of call must fit, and their meters in the same order. */
+/** The allowances that one kind of call must fit, and their meters in the same order. Record meters follow. */
 export interface ApplicableLimits {
   readonly allowances: readonly Allowance[];
   readonly meters: readonly Meter[];
@@ -35,6 +37,7 @@ export class ResolvedLimits {
   constructor(
     private readonly allowances: readonly Allowance[],
     readonly usage: UsageCounter,
+    readonly recordMeters: readonly RateMeter[],
   ) {
     this.tokenMeters = allowances.flatMap(({ kind, meter }) =>
       kind === 'tokens' && meter.kind !== 'leases' ? [meter] : [],
@@ -43,13 +46,13 @@ export class ResolvedLimits {
   }
 
   applicableTo(call: CallKind): ApplicableLimits {
-    const key = TESTS.reduce((bits, applies) => 2 * bits + Number(applies(call)), 0);
+    const key = TESTS.reduce((bits, applies) => 2 * bits + Number(applies(call)), Number(call.records > 0));
     const known = this.#byCallKind.get(key);
     if (known) return known;
     const allowances = this.allowances.filter(({ kind }) => APPLIES[kind](call));
     const applicable = {
       allowances,
-      meters: allowances.map(({ meter }) => meter),
+      meters: [...allowances.map(({ meter }) => meter), ...(call.records > 0 ? this.recordMeters : [])],
       headers: new RateHeaders(allowances),
     };
     this.#byCallKind.set(key, applicable);

@@ -12,8 +12,6 @@ export const STORE_BATCH = 100;
 /** The counts that outlive a reload. It writes them to the store every second. */
 export class QuotaState {
   readonly usage: UsageRecorder;
-  /** Calls in flight, by caller. */
-  readonly inFlight = new Map<string, number>();
   /** Accounts that have counted tokens which the store has not confirmed. */
   readonly unsettled = new Set<TokenAccount>();
   readonly taskChecker = new TaskChecker();

@@ -2,24 +2,26 @@ import type { ServerHttp2Session } from 'node:http2';
 import type { Socket } from 'node:net';
 import type { Peer } from '../authn/peer.ts';
 import type { Config } from '../config/config.ts';
+import type { Limits } from '../config/schema/limits.ts';
 import { SECOND } from '../core/clock.ts';
-import { Refusal } from '../core/refusal.ts';
-import type { IncomingRequest } from '../gateway/http/request.ts';
-import type { InFlightRequests } from '../gateway/in-flight.ts';
+import type { Refusal } from '../core/refusal.ts';
+import { EvictionQueue } from '../gateway/capacity/eviction-queue.ts';
+import { FairShare } from '../gateway/capacity/fair-share.ts';
+import { capByOpenFiles, SPARE_CONNECTIONS } from '../gateway/capacity/open-files.ts';
+import type { Party } from '../gateway/capacity/party.ts';
+import { shareUsed } from '../gateway/capacity/refusals.ts';
+import type { CallerConnection, IncomingRequest } from '../gateway/http/request.ts';
 
-/** File handles reserved for the store, logs, health checks and the admin port. */
-const RESERVED_FILES = 128;
-/** How many connections above the limit are still accepted, so that they get a 503 that gives the reason. */
-const OVERFLOW = 32;
 const SWEEP_MS = 250;
-const FILE_LIMIT = 'the open file limit';
 
 /** One caller's connection. The idle deadline does not apply to HTTP/1.1, where Node enforces the timeouts. */
-export class Connection {
+export class Connection implements CallerConnection {
   peer: Peer | undefined;
   session: ServerHttp2Session | undefined;
+  /** The party of the first call that was admitted on it. */
+  owner: Party | undefined;
   /** When the connection will be closed if it stays idle, by `performance.now()`. */
-  idleDeadline: number;
+  idleDeadline = Number.POSITIVE_INFINITY;
   streams = 0;
   /** HTTP/1.1 requests that wait for an earlier one's response to end. */
   pipelined = 0;
@@ -27,11 +29,13 @@ export class Connection {
   resets = 0;
 
   constructor(
-    readonly socket: Socket,
-    readonly overflow: Refusal | undefined,
-    timeoutMs: number,
-  ) {
-    this.idleDeadline = performance.now() + timeoutMs;
+    /** With TLS, this is the TCP socket until the handshake has ended. */
+    public socket: Socket,
+    private readonly all: Connections,
+  ) {}
+
+  claim(party: Party, limits: Limits): Refusal | undefined {
+    return this.owner ? undefined : this.all.assign(this, party, limits);
   }
 }
 
@@ -46,12 +50,11 @@ export type RequestHandler = (
 /** Every open connection on every public listener. */
 export class Connections {
   readonly #open = new Set<Connection>();
-  /** A call through the gateway takes two handles, one to each side. */
-  readonly #maxByFiles = Math.max(1, Math.floor((fileLimit() - RESERVED_FILES - OVERFLOW) / 2));
+  readonly #owned = new FairShare();
+  /** By address. They are closed to make room, so a sender with no access cannot keep others from connecting. */
+  readonly #unowned = new EvictionQueue<Connection>();
   readonly #timer = setInterval(() => this.#sweep(), SWEEP_MS).unref();
   #sweeps = 0;
-
-  constructor(private readonly requests: InFlightRequests) {}
 
   get count(): number {
     return this.#open.size;
@@ -61,24 +64,26 @@ export class Connections {
     return [...this.#open].some(({ session }) => session !== undefined);
   }
 
-  /** The number of connections above which a listener closes new ones without a response. */
-  acceptLimit(config: Config): number {
-    return this.#limit(config) + OVERFLOW;
-  }
-
-  add(socket: Socket, config: Config): Connection {
-    const limit = this.#limit(config);
-    const by = limit === config.limits.connections ? 'limits.connections' : FILE_LIMIT;
-    const overflow = this.#open.size < limit ? undefined : overloaded(`${limit} connections`, by);
-    const connection = new Connection(socket, overflow, config.timeouts.headers);
+  add(socket: Socket, { limits }: Config): Connection {
+    const connection = new Connection(socket, this);
     this.#open.add(connection);
-    socket.on('close', () => this.#open.delete(connection));
+    this.#unowned.add(connection, socket.remoteAddress ?? '');
+    socket.on('close', () => this.#remove(connection));
+    const isFull = this.#open.size > capByOpenFiles(limits, 'connections').max + SPARE_CONNECTIONS;
+    const evicted = isFull ? this.#unowned.evict() : undefined;
+    if (evicted) this.#remove(evicted);
+    evicted?.socket.destroy();
     return connection;
   }
 
-  /** One HTTP/2 connection carries many calls, and each of them takes a connection to its agent. */
-  callOverflow(): Refusal | undefined {
-    return this.requests.count < this.#maxByFiles ? undefined : overloaded(`${this.#maxByFiles} calls`, FILE_LIMIT);
+  assign(connection: Connection, party: Party, limits: Limits): Refusal | undefined {
+    if (!this.#open.has(connection)) return undefined;
+    const { max, by } = capByOpenFiles(limits, 'connections');
+    if (!this.#owned.fits(party, 1, max)) return shareUsed(party, `the gateway's ${max} connections`, by);
+    this.#unowned.delete(connection);
+    this.#owned.add(party, 1);
+    connection.owner = party;
+    return undefined;
   }
 
   /** Sends GOAWAY on every HTTP/2 connection. Calls in flight continue. */
@@ -91,8 +96,9 @@ export class Connections {
     for (const { socket } of this.#open) socket.destroy();
   }
 
-  #limit({ limits }: Config): number {
-    return Math.min(limits.connections, this.#maxByFiles);
+  #remove(connection: Connection): void {
+    if (this.#open.delete(connection) && connection.owner) this.#owned.add(connection.owner, -1);
+    this.#unowned.delete(connection);
   }
 
   #sweep(): void {
@@ -109,18 +115,4 @@ export class Connections {
       connection.idleDeadline = now + SECOND;
     }
   }
-}
-
-function overloaded(what: string, by: string): Refusal {
-  return new Refusal('overloaded', `the gateway has its limit of ${what} (${by}); retry in 1s`, {
-    by,
-    retryAfterSeconds: 1,
-  });
-}
-
-function fileLimit(): number {
-  // Without this, the report looks up the name of every socket.
-  Object.assign(process.report, { excludeNetwork: true });
-  const report = process.report.getReport() as { userLimits?: { open_files?: { soft: number | string } } };
-  return Number(report.userLimits?.open_files?.soft) || Number.POSITIVE_INFINITY;
 }

@@ -58,7 +58,6 @@ export class Http2Server {
     this.#connections.set(session, connection);
     session.on('stream', (stream) => {
       connection.streams++;
-      if (connection.overflow) session.close();
       stream.on('close', () => {
         const { limits, timeouts } = this.#config;
         if (--connection.streams === 0) connection.idleDeadline = performance.now() + timeouts.idle;

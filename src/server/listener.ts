@@ -31,6 +31,8 @@ export class Listener {
   readonly #http2: Http2Server;
   /** Its settings cannot be changed, so each reload creates a new one. */
   #tls: TlsServer | undefined;
+  /** Node does not say which TCP socket a TLS socket was made from, so they are matched by their addresses. */
+  readonly #tlsConnections = new Map<string, Connection>();
   #config: Config;
 
   constructor(
@@ -38,10 +40,9 @@ export class Listener {
     certificate: TlsKeyPair | undefined,
     private readonly options: ListenerOptions,
   ) {
-    const { only, connections, handle } = options;
+    const { only, handle } = options;
     const onRequest: RequestHandler = (connection, request, response, upgrade) => {
-      const { peer, overflow = connections.callOverflow() } = connection ?? {};
-      if (peer) handle({ request, response, peer, only, overflow, upgrade });
+      if (connection?.peer) handle({ request, response, connection, peer: connection.peer, only, upgrade });
     };
     this.#http1 = new Http1Server(config, onRequest);
     this.#http2 = new Http2Server(config, onRequest);
@@ -59,7 +60,6 @@ export class Listener {
   /** Applies to new connections. Open connections keep their TLS settings. */
   configure(config: Config, certificate: TlsKeyPair | undefined): void {
     this.#config = config;
-    this.#server.maxConnections = this.options.connections.acceptLimit(config);
     this.#http1.configure(config);
     this.#http2.configure(config);
     this.#tls = certificate && this.#createTls(certificate);
@@ -85,14 +85,20 @@ export class Listener {
     });
     server.on('tlsClientError', (_, socket) => socket.destroy());
     return server.on('secureConnection', (socket: TLSSocket) => {
-      this.#serve(this.options.connections.add(socket, this.#config), socket.alpnProtocol === 'h2');
+      const connection = this.#tlsConnections.get(endpointsOf(socket));
+      if (!connection) return void socket.destroy();
+      connection.socket = socket;
+      this.#expectRequest(connection);
+      this.#serve(connection, socket.alpnProtocol === 'h2');
     });
   }
 
   #accept(socket: Socket): void {
-    if (this.#tls) return void this.#tls.emit('connection', socket);
     const connection = this.options.connections.add(socket, this.#config);
     socket.on('error', () => socket.destroy());
+    if (socket.destroyed) return;
+    if (this.#tls) return this.#startHandshake(connection, this.#tls);
+    this.#expectRequest(connection);
     // Without TLS, an HTTP/2 connection can be recognized only by its first bytes.
     socket.once('data', (first: Buffer) => {
       const isHttp2 = first.toString('latin1', 0, HTTP2_PREFACE.length) === HTTP2_PREFACE;
@@ -102,11 +108,26 @@ export class Listener {
     });
   }
 
+  #startHandshake(connection: Connection, tls: TlsServer): void {
+    const endpoints = endpointsOf(connection.socket);
+    this.#tlsConnections.set(endpoints, connection);
+    connection.socket.on('close', () => {
+      if (this.#tlsConnections.get(endpoints) === connection) this.#tlsConnections.delete(endpoints);
+    });
+    tls.emit('connection', connection.socket);
+  }
+
+  #expectRequest(connection: Connection): void {
+    connection.idleDeadline = performance.now() + this.#config.timeouts.headers;
+  }
+
   #serve(connection: Connection, isHttp2: boolean): void {
     connection.peer = capturePeer(connection.socket);
     (isHttp2 ? this.#http2 : this.#http1).serve(connection);
   }
 }
+
+const endpointsOf = (socket: Socket): string => `${socket.remoteAddress} ${socket.remotePort} ${socket.localAddress}`;
 
 export async function listen(server: Server, address: Address): Promise<number> {
   try {

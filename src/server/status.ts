@@ -72,7 +72,7 @@ export function metricSources(gateway: Gateway, connections: Connections, log: P
     load: () => ({
       connections: connections.count,
       inFlight: services.inFlight.count,
-      bufferedBytes: services.inFlight.bufferedBytes,
+      bufferedBytes: services.inFlight.capacity.bufferedBytes,
     }),
     dropped: () => ({ audit: services.audit.dropped, log: log.dropped() }),
   };

@@ -41,7 +41,7 @@ export interface Notification {
   readonly query: string;
   readonly headers: IncomingHttpHeaders;
   /** Called only once the id is known, since that is the only credential here. */
-  readonly body: () => Promise<Buffer>;
+  readonly body: (owner: WebhookOwner) => Promise<Buffer>;
 }
 
 export interface DeliveryHooks {
@@ -166,7 +166,7 @@ export class Webhooks {
     const challenge = method === 'GET' ? new URLSearchParams(query).get('validationToken') : null;
     if (method !== 'POST' && challenge === null) throw new Refusal('unknown_route', 'a webhook takes only a POST');
 
-    let body = method === 'POST' ? await notification.body() : null;
+    let body = method === 'POST' ? await notification.body(owner) : null;
     if (body !== null && isBodySigned(headers)) hooks.checkSigned(owner, body);
     else if (body !== null) body = await hooks.restore(owner, body);
     // Nothing is awaited between these checks and the call, so no reload can come between them.

@@ -18,7 +18,7 @@ export class Circuit {
 
   /** The time until the next trial call is allowed. */
   get waitMs(): number {
-    return Math.max(0, this.#trialAt - performance.now());
+    return this.#failures < this.threshold ? 0 : Math.max(0, this.#trialAt - performance.now());
   }
 
   /** The next period starts when a trial starts, so a trial that never finishes cannot keep the circuit open. */

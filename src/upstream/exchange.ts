@@ -1,3 +1,4 @@
+import type { Caller } from '../core/caller.ts';
 import { asRefusal, GRPC_CODES, messageOf, Refusal } from '../core/refusal.ts';
 import type { UpstreamCredential } from './credential.ts';
 import { brokeOff, rejectedGateway, unreachable } from './errors.ts';
@@ -14,6 +15,8 @@ export interface UpstreamRequest extends Omit<TransportRequest, 'headers'> {
   readonly grpcPort?: number | undefined;
   /** The instance that created the task or context that the call refers to. */
   readonly instance?: string | undefined;
+  /** Whose circuit the call must pass. Without it, only the circuits for everyone apply. */
+  readonly caller?: Caller | undefined;
 }
 
 /** Never called from within `send` or `resume`, nor after `abort`. The last call is `onEnd` or `onError`. */
@@ -41,8 +44,6 @@ export interface UpstreamTarget {
   readonly settings: UpstreamSettings;
   readonly pool: UpstreamPool;
   readonly credential: UpstreamCredential;
-  /** Stops counting a call against `agentInFlight`. */
-  readonly release: () => void;
 }
 
 const UNAUTHENTICATED = String(GRPC_CODES.UNAUTHENTICATED);
@@ -52,6 +53,7 @@ export class Exchange implements UpstreamCall, TransportListener {
   sent = false;
   readonly #target: UpstreamTarget;
   readonly #grpc: boolean;
+  readonly #caller: Caller | undefined;
   #instance: Instance | undefined;
   #mayRetry = false;
   /** Cleared once it is sent, so that its body can be freed while a stream continues. */
@@ -71,6 +73,7 @@ export class Exchange implements UpstreamCall, TransportListener {
     this.#request = request;
     this.#handler = handler;
     this.#grpc = request.grpcPort !== undefined;
+    this.#caller = request.caller;
     if (target.pool.discovered) this.#chooseInstance(request);
     void this.#send(request);
   }
@@ -89,7 +92,8 @@ export class Exchange implements UpstreamCall, TransportListener {
   }
 
   abort(timedOut = false): void {
-    if (timedOut && !this.#closed && !this.#responded) this.#instance?.failed(this.#grpc, 'no reply in time');
+    // A call that was not sent may have waited behind this caller's others, so it says nothing about the instance.
+    if (timedOut && this.sent && !this.#closed && !this.#responded) this.#countFailure('no reply in time');
     this.#handler = undefined;
     this.#queue = undefined;
     this.#cancel();
@@ -98,13 +102,14 @@ export class Exchange implements UpstreamCall, TransportListener {
   onRequestStart(): void {
     this.sent = true;
     this.#request = undefined;
+    this.#instance?.connected(this.#grpc);
   }
 
   onResponseStart(status: number, headers: ReplyHeaders): void {
     this.#responded = true;
-    // Any caller can cause a 500, so only the statuses that describe the server itself count as failures.
-    if (status >= 502 && status <= 504) this.#instance?.failed(this.#grpc, `it answered ${status}`);
-    else this.#instance?.succeeded(this.#grpc);
+    // A 500 is usually about one message, so only the statuses that describe the server count as failures.
+    if (status >= 502 && status <= 504) this.#countFailure(`it answered ${status}`);
+    else this.#instance?.succeeded(this.#grpc, this.#caller);
     if ((status === 401 || headers['grpc-status'] === UNAUTHENTICATED) && this.#failAsGatewayRejected()) return;
     this.#run(() => this.#handler?.onHeaders(status, headers));
   }
@@ -125,9 +130,9 @@ export class Exchange implements UpstreamCall, TransportListener {
   onTransportError(error: unknown): void {
     const { settings, pool } = this.#target;
     this.#stream = undefined;
-    if (!this.#responded) this.#instance?.failed(this.#grpc, error);
+    if (!this.#responded) this.#countFailure(error);
     const unsent = this.#request;
-    const other = unsent && this.#mayRetry && pool.next(this.#grpc, this.#instance);
+    const other = unsent && this.#mayRetry && pool.next(this.#grpc, this.#caller, this.#instance);
     if (!other) return this.#fail((this.sent ? brokeOff : unreachable)(settings, this.instance, error));
     this.#mayRetry = false;
     this.#instance = other;
@@ -139,8 +144,13 @@ export class Exchange implements UpstreamCall, TransportListener {
     this.#fail(new Refusal('invalid_request', message, { detail: messageOf(error) }));
   }
 
+  #countFailure(cause: unknown): void {
+    if (this.sent) this.#instance?.failed(this.#grpc, this.#caller, cause);
+    else this.#instance?.connectFailed(this.#grpc, cause);
+  }
+
   #chooseInstance(request: UpstreamRequest): Instance {
-    this.#instance = this.#target.pool.choose(request.instance, this.#grpc);
+    this.#instance = this.#target.pool.choose(request.instance, this.#grpc, this.#caller);
     // A call about a task stays with that task's instance. Any other would answer that the task does not exist.
     this.#mayRetry = request.instance !== this.#instance.id;
     return this.#instance;
@@ -204,11 +214,9 @@ export class Exchange implements UpstreamCall, TransportListener {
   }
 
   #close(): void {
-    if (this.#closed) return;
     this.#closed = true;
     this.#stream = undefined;
     this.#request = undefined;
-    this.#target.release();
   }
 
   /** Uses a microtask, because undici's parser cannot be resumed from inside one of its callbacks. */

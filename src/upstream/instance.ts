@@ -1,10 +1,12 @@
 import type { Socket } from 'node:net';
 import type { SecureContext } from 'node:tls';
 import type { buildConnector } from 'undici';
+import type { Caller } from '../core/caller.ts';
 import type { Log } from '../core/log.ts';
 import { formatAddress } from '../core/network.ts';
 import { messageOf } from '../core/refusal.ts';
-import { Circuit, type CircuitState } from './circuit.ts';
+import type { CircuitState } from './circuit.ts';
+import { Circuits } from './circuits.ts';
 import { dial } from './dial.ts';
 import type { InstanceAddress } from './discovery.ts';
 import { unreachable } from './errors.ts';
@@ -36,9 +38,9 @@ export class Instance {
   address: InstanceAddress;
   healthy = true;
   readonly #options: InstanceOptions;
-  readonly #httpCircuit: Circuit;
+  readonly #httpCircuits: Circuits;
   /** Separate, so that a failing gRPC port does not block HTTP calls. */
-  readonly #grpcCircuit: Circuit;
+  readonly #grpcCircuits: Circuits;
   readonly #http1: Http1Pool;
   readonly #http2 = new Map<number, Http2Pool>();
   #nextCheck: NodeJS.Timeout | undefined;
@@ -51,8 +53,8 @@ export class Instance {
     this.origin = address.url.origin;
     this.address = address;
     this.#options = options;
-    this.#httpCircuit = new Circuit(limits.circuitFailures, timeouts.circuitOpen);
-    this.#grpcCircuit = new Circuit(limits.circuitFailures, timeouts.circuitOpen);
+    this.#httpCircuits = new Circuits(limits.circuitFailures, timeouts.circuitOpen);
+    this.#grpcCircuits = new Circuits(limits.circuitFailures, timeouts.circuitOpen);
     this.#http1 = new Http1Pool(this.origin, this.connector, timeouts.agentIdle);
     void this.#check();
   }
@@ -64,13 +66,13 @@ export class Instance {
     );
   };
 
-  circuit(grpc: boolean): Circuit {
-    return grpc ? this.#grpcCircuit : this.#httpCircuit;
+  circuits(grpc: boolean): Circuits {
+    return grpc ? this.#grpcCircuits : this.#httpCircuits;
   }
 
   status(): InstanceStatus {
-    const { state } = this.#httpCircuit;
-    return { id: this.id, healthy: this.healthy, circuit: state === 'closed' ? this.#grpcCircuit.state : state };
+    const { state } = this.#httpCircuits;
+    return { id: this.id, healthy: this.healthy, circuit: state === 'closed' ? this.#grpcCircuits.state : state };
   }
 
   send(request: TransportRequest, grpcPort: number | undefined, listener: TransportListener): TransportStream {
@@ -83,18 +85,31 @@ export class Instance {
     try {
       return { socket: await this.#dial(this.address.port, 'http/1.1'), host: this.address.url.host };
     } catch (error) {
-      this.failed(false, error);
+      this.connectFailed(false, error);
       throw unreachable(this.#options.settings, this.id, error);
     }
   }
 
-  succeeded(grpc: boolean): void {
-    if (!this.healthy && !grpc) this.#setHealthy();
-    if (this.circuit(grpc).succeeded()) this.#options.log.info(this.#logFields(), 'circuit closed');
+  connected(grpc: boolean): void {
+    if (this.circuits(grpc).shared.succeeded()) this.#options.log.info(this.#logFields(), 'circuit closed');
   }
 
-  failed(grpc: boolean, cause: unknown): void {
-    if (this.circuit(grpc).failed()) this.#options.log.warn(this.#logFields(cause), 'circuit opened');
+  connectFailed(grpc: boolean, cause: unknown): void {
+    if (this.circuits(grpc).shared.failed()) this.#options.log.warn(this.#logFields(cause), 'circuit opened');
+    if (this.healthy) void this.#check();
+  }
+
+  succeeded(grpc: boolean, caller: Caller | undefined): void {
+    if (!this.healthy && !grpc) this.#setHealthy();
+    if (!this.circuits(grpc).succeeded(caller)) return;
+    this.#options.log.info({ ...this.#logFields(), caller: caller?.id }, 'circuit closed');
+  }
+
+  /** For a call that the instance has received. */
+  failed(grpc: boolean, caller: Caller | undefined, cause: unknown): void {
+    const opened = caller && this.circuits(grpc).failed(caller);
+    const who = opened === 'caller' && { caller: caller?.id };
+    if (opened) this.#options.log.warn({ ...this.#logFields(cause), ...who }, 'circuit opened');
     if (this.healthy) void this.#check();
   }
 
@@ -149,8 +164,8 @@ export class Instance {
   /** Also closes the circuits, because the failures that opened them were from before the instance came back. */
   #setHealthy(): void {
     this.healthy = true;
-    this.#httpCircuit.succeeded();
-    this.#grpcCircuit.succeeded();
+    this.#httpCircuits.reset();
+    this.#grpcCircuits.reset();
     this.#options.log.info(this.#logFields(), 'instance is back');
   }
 

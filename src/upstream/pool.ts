@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { createSecureContext, type SecureContext } from 'node:tls';
 import type { UpstreamConfig } from '../config/schema/upstream.ts';
+import type { Caller } from '../core/caller.ts';
 import { formatDuration, SECOND } from '../core/clock.ts';
 import type { Resolver } from '../core/network.ts';
 import { messageOf, Refusal } from '../core/refusal.ts';
@@ -40,17 +41,19 @@ export class UpstreamPool {
   }
 
   /** Returns the instance with this id if it still exists, and otherwise the next one in round-robin order. */
-  choose(id: string | undefined, grpc: boolean): Instance {
+  choose(id: string | undefined, grpc: boolean, caller?: Caller): Instance {
     const named = id === undefined ? undefined : this.#byId.get(id);
-    if (named?.circuit(grpc).admit()) return named;
-    const chosen = named === undefined ? this.next(grpc) : undefined;
+    if (named?.circuits(grpc).admit(caller)) return named;
+    const chosen = named === undefined ? this.next(grpc, caller) : undefined;
     if (chosen !== undefined) return chosen;
-    throw this.instances.length === 0 ? this.noInstances() : this.#circuitOpen(named ? [named] : this.instances, grpc);
+    if (this.instances.length === 0) throw this.noInstances();
+    throw this.#circuitOpen(named ? [named] : this.instances, grpc, caller);
   }
 
   /** If no instance is healthy, returns an unhealthy one, which may have recovered since its last check. */
-  next(grpc: boolean, except?: Instance): Instance | undefined {
-    return this.#roundRobin(grpc, true, except) ?? this.#roundRobin(grpc, false, except);
+  next(grpc: boolean, caller: Caller | undefined, except?: Instance): Instance | undefined {
+    const admits = (instance: Instance): boolean => instance !== except && instance.circuits(grpc).admit(caller);
+    return this.#roundRobin(true, admits) ?? this.#roundRobin(false, admits);
   }
 
   noInstances(): Refusal {
@@ -67,23 +70,24 @@ export class UpstreamPool {
     for (const instance of this.instances) instance.close();
   }
 
-  #roundRobin(grpc: boolean, healthy: boolean, except: Instance | undefined): Instance | undefined {
+  #roundRobin(healthy: boolean, admits: (instance: Instance) => boolean): Instance | undefined {
     const { instances } = this;
     for (let left = instances.length; left > 0; left--) {
       this.#cursor = (this.#cursor + 1) % instances.length;
       const instance = instances[this.#cursor];
-      if (instance !== except && instance?.healthy === healthy && instance.circuit(grpc).admit()) return instance;
+      if (instance?.healthy === healthy && admits(instance)) return instance;
     }
     return undefined;
   }
 
-  #circuitOpen(instances: readonly Instance[], grpc: boolean): Refusal {
+  #circuitOpen(instances: readonly Instance[], grpc: boolean, caller: Caller | undefined): Refusal {
     const { agent } = this.#options.settings;
-    const waitMs = Math.min(...instances.map((instance) => instance.circuit(grpc).waitMs));
+    const waitMs = Math.min(...instances.map((instance) => instance.circuits(grpc).waitMs(caller)));
+    const whose = instances.some((instance) => instance.circuits(grpc).state === 'closed') ? ` for ${caller?.id}` : '';
     const seconds = Math.max(1, Math.ceil(waitMs / SECOND));
     return new Refusal(
       'agent_unavailable',
-      `${agent} keeps failing (limits.circuitFailures); retry in ${formatDuration(seconds * SECOND)}`,
+      `${agent} keeps failing${whose} (limits.circuitFailures); retry in ${formatDuration(seconds * SECOND)}`,
       {
         detail: `the circuit is open for ${instances.map(({ id }) => id).join(', ')}`,
         fix: 'the log line "circuit opened" gives the cause',

@@ -23,7 +23,7 @@ export interface UpstreamSettings {
   readonly tokenCa: string | undefined;
   /** `upstreamTls`, with its files read. */
   readonly tls: ClientTls & { readonly serverName: string | undefined };
-  readonly limits: Pick<Limits, 'agentInFlight' | 'circuitFailures'>;
+  readonly limits: Pick<Limits, 'circuitFailures'>;
   readonly timeouts: Pick<Timeouts, 'connect' | 'agentIdle' | 'reply' | 'healthCheck' | 'circuitOpen' | 'issuer'>;
 }
 
@@ -70,7 +70,7 @@ export function compileSettings(
     problems.warn(config.at(...sourcePath), 'upstreamTls has no effect on an http upstream; use https');
   }
 
-  const { agentInFlight, circuitFailures } = config.limits;
+  const { circuitFailures } = config.limits;
   const { connect, agentIdle, reply, healthCheck, circuitOpen, issuer } = config.timeouts;
   const settings = {
     agent: name,
@@ -86,7 +86,7 @@ export function compileSettings(
       ...readClientTls(config, agent.upstreamTls, ['agents', name, 'upstreamTls'], problems),
       serverName: agent.upstreamTls?.serverName,
     },
-    limits: { agentInFlight, circuitFailures },
+    limits: { circuitFailures },
     timeouts: { connect, agentIdle, reply, healthCheck, circuitOpen, issuer },
   };
   return { ...settings, key: hash('sha256', JSON.stringify(settings)) };

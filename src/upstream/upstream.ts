@@ -3,7 +3,7 @@ import type { UpstreamConfig } from '../config/schema/upstream.ts';
 import { besideSystemRoots } from '../config/tls-files.ts';
 import { type FetchResult, fetchSmall } from '../core/fetch.ts';
 import { formatAddress } from '../core/network.ts';
-import { Refusal } from '../core/refusal.ts';
+import type { Refusal } from '../core/refusal.ts';
 import { credentialFor } from './credential.ts';
 import { unreachable } from './errors.ts';
 import {
@@ -31,7 +31,6 @@ export class Upstream {
   /** The same as `#target`, unless `grpc.upstream` names another address. */
   readonly #grpcTarget: UpstreamTarget;
   readonly #pools: readonly UpstreamPool[];
-  #inFlight = 0;
 
   constructor(settings: UpstreamSettings, options: UpstreamOptions) {
     this.settings = settings;
@@ -41,7 +40,6 @@ export class Upstream {
       settings,
       pool: new UpstreamPool(source, settings, options),
       credential,
-      release: () => this.#inFlight--,
     });
     this.#target = targetFor(settings.source);
     this.#grpcTarget = settings.grpcUrl === undefined ? this.#target : targetFor([settings.grpcUrl]);
@@ -56,31 +54,20 @@ export class Upstream {
   /** Throws a refusal if the call cannot be attempted. Later errors go to the handler. */
   send(request: UpstreamRequest, handler: ReplyHandler): UpstreamCall {
     const target = request.grpcPort === undefined ? this.#target : this.#grpcTarget;
-    this.#assertCapacity();
-    const exchange = new Exchange(target, target === this.#target ? request : { ...request, grpcPort: 0 }, handler);
-    this.#inFlight++;
-    return exchange;
+    return new Exchange(target, target === this.#target ? request : { ...request, grpcPort: 0 }, handler);
   }
 
-  /** Returns a dedicated connection and the headers to send. It counts as a call in flight until it closes. */
+  /** Returns a dedicated connection and the headers to send. */
   async connect(headers: readonly string[]): Promise<{ socket: Socket; headers: string[] }> {
-    const [authorized] = await Promise.all([this.#target.credential.addTo(headers), this.#target.pool.ready]);
-    this.#assertCapacity();
-    const { pool, release } = this.#target;
+    const { pool, credential } = this.#target;
+    const [authorized] = await Promise.all([credential.addTo(headers), pool.ready]);
     const first = pool.choose(undefined, false);
-    this.#inFlight++;
-    try {
-      const { socket, host } = await first.open().catch((error: unknown) => {
-        const second = pool.next(false, first);
-        if (second === undefined) throw error;
-        return second.open();
-      });
-      socket.once('close', release);
-      return { socket, headers: ['host', host, ...authorized, 'via', VIA] };
-    } catch (error) {
-      release();
-      throw error;
-    }
+    const { socket, host } = await first.open().catch((error: unknown) => {
+      const second = pool.next(false, undefined, first);
+      if (second === undefined) throw error;
+      return second.open();
+    });
+    return { socket, headers: ['host', host, ...authorized, 'via', VIA] };
   }
 
   /** A small GET, outside circuits and limits. Credentials go only to the upstream and to the `card:` URL. */
@@ -123,20 +110,6 @@ export class Upstream {
    */
   async close(): Promise<void> {
     for (const pool of this.#pools) pool.close();
-  }
-
-  #assertCapacity(): void {
-    const { agent, limits } = this.settings;
-    if (this.#inFlight < limits.agentInFlight) return;
-    throw new Refusal(
-      'overloaded',
-      `${agent} has its limit of ${limits.agentInFlight} calls in flight (limits.agentInFlight); retry in 1s`,
-      {
-        by: 'limits.agentInFlight',
-        fix: 'raise limits.agentInFlight if the agent can take more',
-        retryAfterSeconds: 1,
-      },
-    );
   }
 
   /** Tries instances in a fixed order, so that the card does not alternate between versions in a rolling update. */

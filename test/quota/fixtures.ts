@@ -50,6 +50,7 @@ export async function quotasWith(limits: object[], settings: object = {}) {
       isSend: true,
       isStream: false,
       startsTask: (request.isSend ?? true) && request.taskId === undefined,
+      records: 0,
       taskId: undefined,
       message: undefined,
       hasEnded: async () => false,

@@ -113,7 +113,7 @@ describe('messages and requests', () => {
   });
 
   it('admits a caller who waits as long as it was told', async () => {
-    const { call, admit, time, reload } = await quotasWith([], { limits: { inFlight: 100_000 } });
+    const { call, admit, time, reload } = await quotasWith([]);
     const period = fc.constantFrom('second', 'minute', 'hour', 'day', 'month');
     const rates = fc.uniqueArray(fc.tuple(fc.integer({ min: 1, max: 7 }), period), {
       minLength: 1,
@@ -183,16 +183,6 @@ describe('messages and requests', () => {
 });
 
 describe('calls at once', () => {
-  it('caps the calls in flight of each caller, and a refusal takes no place', async () => {
-    const { admit, close, call } = await quotasWith([{ messages: '0/day' }], { limits: { inFlight: 2 } });
-    const first = await admit(read);
-    expect([await call(), await call()]).toEqual([OVER, OVER]);
-    await admit(read);
-    expect([await call(read), await call({ ...read, from: 'acme/batch' })]).toEqual(['too_many_in_flight', 'ok']);
-    await close(first);
-    expect(await call(read)).toBe('ok');
-  });
-
   it('counts a stream for as long as it is open and its replica lives', async () => {
     vi.useFakeTimers({ toFake: ['setInterval', 'clearInterval'] });
     onTestFinished(() => void vi.useRealTimers());

@@ -17,7 +17,7 @@ const WEIGH_ON_SIGNAL = `
     console.error(JSON.stringify({ msg: 'weighed', bytes: heapUsed + external }));
   });`;
 
-// Leaves room for 48 connections, and as many calls.
+// Leaves room for 48 connections, and as many calls. One caller may use 36.
 const rig = sharedRig(() => ({
   ulimit: '-n 256',
   files: { 'weigh.cjs': WEIGH_ON_SIGNAL },
@@ -108,9 +108,10 @@ describe('under a low file limit', () => {
   it('sheds connections before handles run out, and the admin port still answers', async () => {
     await rig.configure();
     const held = [];
-    for (let count = 0; count < 48; count++) held.push(await rig.blocked());
+    for (let count = 0; count < 36; count++) held.push(await rig.blocked());
     for (const { http2 } of PROTOCOLS) expectRefusal(await rig.send({ http2 }), 503, 'the open file limit');
     expect((await request(`${rig.gateway.adminUrl}/readyz`)).status).toBe(200);
+    expect((await rig.send({ headers: rig.other.headers })).status).toBe(200);
 
     for (const { exchange } of held) exchange.result(taskSaying('done'));
     expect(new Set((await Promise.all(held.map(({ reply }) => reply))).map(textOf))).toEqual(new Set(['done']));
@@ -118,7 +119,7 @@ describe('under a low file limit', () => {
 
   it('sheds the calls of one HTTP/2 connection too', async () => {
     const { session, begin, body } = await rig.session();
-    const arrivals = Array.from({ length: 48 }, () => rig.agent.nextCall());
+    const arrivals = Array.from({ length: 36 }, () => rig.agent.nextCall());
     const replies = arrivals.map(() => json(begin().end(body)));
     const exchanges = await Promise.all(arrivals);
     expect(await json(begin().end(body))).toMatchObject({

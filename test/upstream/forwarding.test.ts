@@ -48,12 +48,11 @@ describe('forwarding over HTTP/1.1', () => {
     expect(other.requests.all).toEqual([]);
   });
 
-  test("an abort closes the agent's connection and no longer counts as in flight", async () => {
+  test("an abort closes the agent's connection", async () => {
     const agent = await streaming();
-    const upstream = await upstreamFor({ upstream: agent.url }, { limits: { agentInFlight: 1 } });
+    const upstream = await upstreamFor({ upstream: agent.url });
     const { forwarding, chunks } = start(upstream);
     await chunks.waitFor();
-    await expect(call(upstream)).rejects.toMatchObject({ reason: 'overloaded', options: { retryAfterSeconds: 1 } });
     forwarding.abort();
     await (await agent.requests.waitFor()).closed;
     expect(String(await start(upstream).chunks.waitFor())).toBe('first');

@@ -1,5 +1,5 @@
 import { createServer } from 'node:http';
-import { describe, expect, test, vi } from 'vitest';
+import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { Upstream } from '../../src/upstream/upstream.ts';
 import { startConsul } from '../support/consul.ts';
 import { installed } from '../support/programs.ts';
@@ -63,31 +63,58 @@ describe('health and circuits', () => {
     expect(await call(upstream)).toMatchObject({ status: 200 });
   });
 
-  test('503s open the circuit and 500s do not; one trial then closes it', async () => {
+  const from = (id: string, external = true) => ({ caller: { id, org: id.split('/')[0]!, external } });
+  const [acme, globex] = [from('acme/prod'), from('globex/prod')];
+
+  async function answeringByPath() {
     const agent = await serve((request, reply) => reply.writeHead(Number(request.url?.slice(1))).end());
     const upstream = await upstreamFor({ upstream: agent.url }, { limits: { circuitFailures: 2 } });
     const now = vi.spyOn(performance, 'now').mockReturnValue(0);
-    try {
-      await callsInTurn(upstream, 3, { path: '/500' });
-      await callsInTurn(upstream, 2, { path: '/503' });
-      await expect(call(upstream)).rejects.toMatchObject({ options: { retryAfterSeconds: 5 } });
-      now.mockReturnValue(5000);
-      const trial = call(upstream, { path: '/200' });
-      expect(upstream.instances()).toMatchObject([{ circuit: 'half-open' }]);
-      await expect(call(upstream)).rejects.toMatchObject({ reason: 'agent_unavailable' });
-      await trial;
-      expect(upstream.instances()).toMatchObject([{ healthy: true, circuit: 'closed' }]);
-    } finally {
-      now.mockRestore();
-    }
+    onTestFinished(() => now.mockRestore());
+    return { upstream, now };
+  }
+
+  test("503s open the caller's circuit and 500s do not; one trial then closes it", async () => {
+    const { upstream, now } = await answeringByPath();
+    const good = { ...acme, path: '/200' };
+    await callsInTurn(upstream, 3, { ...acme, path: '/500' });
+    await callsInTurn(upstream, 2, { ...acme, path: '/503' });
+    expect(await call(upstream, { ...globex, path: '/200' })).toMatchObject({ status: 200 });
+    await expect(call(upstream, good)).rejects.toMatchObject({ options: { retryAfterSeconds: 5 } });
+    expect(upstream.logged.all).toMatchObject([{ message: 'circuit opened', caller: 'acme/prod' }]);
+    now.mockReturnValue(5000);
+    const trial = call(upstream, good);
+    await expect(call(upstream, good)).rejects.toMatchObject({ reason: 'agent_unavailable' });
+    await trial;
+    expect(await callsInTurn(upstream, 2, good)).toMatchObject([{ status: 200 }, { status: 200 }]);
+  });
+
+  test('the circuit opens for everyone when many fail, and a partner counts once for all its callers', async () => {
+    const { upstream, now } = await answeringByPath();
+    for (const name of 'abcdef') await call(upstream, { ...from(`acme/${name}`), path: '/503' });
+    await call(upstream, { ...from('finance/ledger', false), path: '/504' });
+    expect(upstream.instances()).toMatchObject([{ circuit: 'closed' }]);
+    await call(upstream, { ...from('finance/payroll', false), path: '/502' });
+    expect(upstream.instances()).toMatchObject([{ circuit: 'open' }]);
+    await expect(call(upstream, globex)).rejects.toMatchObject({ options: { retryAfterSeconds: 5 } });
+
+    // One caller cannot keep it open.
+    now.mockReturnValue(5000);
+    await callsInTurn(upstream, 2, { ...acme, path: '/503' });
+    expect(await call(upstream, { ...globex, path: '/200' })).toMatchObject({ status: 200 });
+    expect(upstream.instances()).toMatchObject([{ healthy: true, circuit: 'closed' }]);
   });
 
   test('a timeout counts against the agent, and a caller leaving does not', async () => {
-    const upstream = await upstreamFor({ upstream: (await serve(() => {})).url }, { limits: { circuitFailures: 1 } });
-    start(upstream).forwarding.abort();
-    expect(upstream.instances()).toMatchObject([{ circuit: 'closed' }]);
-    start(upstream).forwarding.abort(true);
-    expect(upstream.instances()).toMatchObject([{ circuit: 'open' }]);
+    const agent = await serve(() => {});
+    const upstream = await upstreamFor({ upstream: agent.url }, { limits: { circuitFailures: 1 } });
+    for (const timedOut of [false, true]) {
+      const arrives = agent.requests.next();
+      const { forwarding } = start(upstream, acme);
+      await arrives;
+      forwarding.abort(timedOut);
+    }
+    await expect(call(upstream, acme)).rejects.toMatchObject({ reason: 'agent_unavailable' });
   });
 });
 

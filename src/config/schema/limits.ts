@@ -12,10 +12,14 @@ export const limits = z.strictObject({
   connections: count.default(10_000).describe('Open connections from callers; capped by the open-file limit.'),
   http2Streams: count.default(100).describe('Calls at once on one HTTP/2 connection, or pipelined on HTTP/1.1.'),
   http2Resets: count.default(200).describe('Calls that one HTTP/2 connection may reset in a second.'),
-  inFlight: count.default(100).describe('Calls in flight for one caller, on each replica.'),
+  inFlight: count.default(100).describe('Calls in flight from one caller to one agent, on each replica.'),
   agentInFlight: count.default(1024).describe('Calls in flight to one agent, on each replica.'),
+  totalInFlight: count.default(20_000).describe('Calls in flight on each replica; capped by the open-file limit.'),
+  records: count
+    .default(5_000_000)
+    .describe('New tasks, webhooks and named files that one org may store in each `timeouts.ownership`.'),
   failedAttempts: count.default(20).describe('Bad credentials from one address in a minute, before it is throttled.'),
-  circuitFailures: count.default(5).describe("Failures in a row that open an instance's circuit."),
+  circuitFailures: count.default(5).describe('Failures in a row that open a circuit to an instance.'),
   listScan: count.default(10_000).describe("How many of the agent's tasks one ListTasks call looks through."),
 });
 

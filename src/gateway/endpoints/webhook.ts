@@ -1,10 +1,12 @@
 import { JsonDocument } from '../../a2a/json.ts';
 import { eventRefs, readTaskEvent, type TaskEvent } from '../../a2a/read-reply.ts';
 import { hasValidCredential } from '../../config/registry.ts';
+import { orgOf } from '../../core/caller.ts';
 import { isObject } from '../../core/json.ts';
 import { couldAllow } from '../../policy/decide.ts';
 import { restoreChosenIds } from '../../tasks/ownership.ts';
 import type { WebhookOwner } from '../../tasks/webhooks.ts';
+import { partyOf } from '../capacity/party.ts';
 import type { RequestContext } from '../context.ts';
 import { publishFiles, refuseAgentAddress } from '../owned-files.ts';
 import type { Snapshot } from '../snapshot.ts';
@@ -16,7 +18,12 @@ export async function serveWebhook(context: RequestContext, id: string): Promise
   const { config, policy, agents } = snapshot;
   record.operation = 'PushNotification';
   const headers = { ...request.headers, traceparent: record.traceparent };
-  const body = (): Promise<Buffer> => context.readBody(config.limits.replyBytes);
+  const body = ({ caller, agent }: WebhookOwner): Promise<Buffer> => {
+    // A notification counts as its receiver's, apart from that caller's own calls.
+    const party = partyOf({ id: caller, org: orgOf(caller) }, '', `${agent}'s webhooks`);
+    const refusal = request.admit(party, config.limits, Number.POSITIVE_INFINITY);
+    return refusal ? Promise.reject(refusal) : context.readBody(config.limits.replyBytes);
+  };
   const reply = await snapshot.webhooks.deliver(
     id,
     { method, query, headers, body },

@@ -1,3 +1,4 @@
+import { setTimeout as delay } from 'node:timers/promises';
 import type { Endpoint } from '../../a2a/card.ts';
 import type { Dialect, Operation } from '../../a2a/operations.ts';
 import { framingFor } from '../../bindings/codecs.ts';
@@ -6,10 +7,16 @@ import type { Config } from '../../config/config.ts';
 import { Refusal } from '../../core/refusal.ts';
 import type { ReplyHeaders } from '../../upstream/transport.ts';
 import type { ReplyHandler, Upstream, UpstreamCall, UpstreamRequest } from '../../upstream/upstream.ts';
+import { replyDropped } from '../capacity/refusals.ts';
 import type { InFlightRequest, PendingIo } from '../in-flight.ts';
 import type { Agent } from '../snapshot.ts';
 import type { AgentSide } from '../targets/target.ts';
 import { badReply, splitFrames, timedOut } from './errors.ts';
+
+const COST_PER_TURN = 16 * 1024;
+/** Handling one frame takes about as long as reading this many bytes. */
+const FRAME_COST = 256;
+const MEMORY_POLL_MS = 20;
 
 /** Where one request goes. A declared route has no endpoint and no dialect. */
 export interface Destination {
@@ -83,6 +90,8 @@ class Forwarder implements ReplyHandler, PendingIo {
   #trailers: ReplyHeaders | undefined;
   readonly #queue: Frame[] = [];
   #queueAt = 0;
+  /** The work done since the last check for a turn, in bytes. */
+  #cost = 0;
   #agentDone = false;
   #isPaused = false;
   #isStream = false;
@@ -118,7 +127,7 @@ class Forwarder implements ReplyHandler, PendingIo {
       this.#head = { status, headers, framing, instance: this.#call?.instance ?? '' };
       // A gRPC error may come as headers alone, with no trailers.
       if (headers['grpc-status'] !== undefined) this.#trailers = headers;
-      this.inFlight.buffer(0, 'reply', this.config.limits);
+      this.inFlight.holdings.holdReply(0);
       this.#isStream = this.consumer.onHead(this.#head);
       if (this.#isStream) this.#lastActivity = performance.now();
     });
@@ -132,7 +141,8 @@ class Forwarder implements ReplyHandler, PendingIo {
       const before = framing.buffered;
       for (const frame of splitFrames(framing, chunk, this.to.agent, this.config.limits.replyBytes))
         this.#queue.push(frame);
-      if (!this.#isStream) this.inFlight.buffer(before + chunk.length, 'reply', this.config.limits);
+      this.inFlight.holdings.holdReply(before + chunk.length);
+      this.#pace(chunk.length);
       this.#drain();
     });
   }
@@ -174,13 +184,32 @@ class Forwarder implements ReplyHandler, PendingIo {
       const frame = this.#queue[this.#queueAt++];
       if (frame) {
         this.#pauseFor(this.consumer.onFrame(frame, head));
+        this.#pace(FRAME_COST);
         continue;
       }
       this.#queue.length = this.#queueAt = 0;
-      if (this.#agentDone) this.#complete(head);
-      else if (this.#isStream) this.inFlight.buffer(head.framing.buffered, 'reply', this.config.limits);
+      if (this.#agentDone) return this.#complete(head);
+      if (this.#isStream) this.inFlight.holdings.holdReply(head.framing.buffered);
+      if (!this.inFlight.holdings.mayReadReply(this.config.limits)) this.#pauseFor(this.#waitForMemory());
       return;
     }
+  }
+
+  /** While the gateway is busy, a large or fast reply continues only in its caller's turns. */
+  #pace(cost: number): void {
+    if ((this.#cost += cost) < COST_PER_TURN || this.#isPaused) return;
+    this.#cost = 0;
+    this.#pauseFor(this.inFlight.waitIfBusy());
+  }
+
+  /** The agent has acted on the call, so its reply waits for memory. The party's other replies will be read or dropped. */
+  async #waitForMemory(): Promise<void> {
+    const { holdings } = this.inFlight;
+    const deadline = performance.now() + this.config.timeouts.stalledReader;
+    do {
+      if (performance.now() > deadline) throw replyDropped(holdings.party);
+      await delay(MEMORY_POLL_MS);
+    } while (this.#settle && !holdings.mayReadReply(this.config.limits));
   }
 
   #pauseFor(pending: Promise<void> | undefined): void {

@@ -9,6 +9,7 @@ import { SECOND } from '../../core/clock.ts';
 import { isObject } from '../../core/json.ts';
 import { GRPC_CODES, REASONS } from '../../core/refusal.ts';
 import type { OwnerRecord } from '../../tasks/owners.ts';
+import { partyOf } from '../capacity/party.ts';
 import type { RequestContext } from '../context.ts';
 import { InFlightRequest } from '../in-flight.ts';
 import type { Agent } from '../snapshot.ts';
@@ -61,12 +62,18 @@ export class AgentTaskClient {
     const { id: taskId, endpoint } = task;
     const { owner, skill, instance } = task.record;
     const caller = { id: owner, org: orgOf(owner), external: false };
-    const request = new InFlightRequest(inFlight, clock());
+    const request = new InFlightRequest(
+      inFlight,
+      clock(),
+      partyOf({ ...caller, id: `the gateway for ${owner}` }, '', agent.name),
+    );
     const { record } = request;
     const { binding, version } = endpoint;
     Object.assign(record, { initiator: 'gateway', agent: agent.name, caller: owner, org: caller.org });
     Object.assign(record, { operation: name, binding, version, skill, taskId });
     try {
+      request.holdings.admit();
+      request.holdings.takeSlot(context.snapshot.config.limits, name === 'CancelTask');
       const to = destinationAt(agent, agent.connection.upstreamFor(skill), { endpoint, dialect: endpoint });
       const encoded = CLIENT_CODECS[binding].encodeTaskRequest(name, to.endpoint ?? endpoint, taskId);
       const identity = await identityHeaders(context, agent, { ...ANONYMOUS_PRINCIPAL, caller }, skill);

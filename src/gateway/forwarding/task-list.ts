@@ -70,7 +70,7 @@ export class TaskList {
     const { size, token } = this.page;
     const reader = `${caller.id} ${agent.name}`;
     // The request is sent again for each page, and there may be many.
-    request.retain(Number.POSITIVE_INFINITY);
+    request.holdings.retain(Number.POSITIVE_INFINITY);
     request.checkEverySecond(() => reauthorize(this.call, 'read'));
     try {
       const { tasks, total, partial, next } = await listTasks({
@@ -96,7 +96,7 @@ export class TaskList {
     const to = destinationAt(agent, upstream, this.agentSide);
     const edits: Edit[] = [...this.outgoing.edits, { path: this.page.sizePath, value: AGENT_PAGE_SIZE }];
     if (token || this.page.token) edits.push({ path: this.page.tokenPath, value: token });
-    const message = { ...request.encode(to.endpoint, edits), headers, instance };
+    const message = { ...request.encode(to.endpoint, edits), headers, instance, caller: this.call.caller.caller };
 
     this.#lastPage = undefined;
     const agentRequest = { to, operation: request.call.operation, message };
@@ -153,7 +153,7 @@ export class TaskList {
     const items = edited.slice([...path, 'tasks']);
     // Copied, since a slice would keep the whole page in memory.
     const taken = wanted.flatMap(({ index }) => items[index] ?? []).map((item) => Buffer.from(item));
-    context.request.retain(taken.reduce((bytes, item) => bytes + item.length, 0));
+    context.request.holdings.retain(taken.reduce((bytes, item) => bytes + item.length, 0));
     return taken;
   }
 

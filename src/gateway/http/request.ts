@@ -4,12 +4,21 @@ import type { AuthRequest, Peer } from '../../authn/peer.ts';
 import type { ServerCodec } from '../../bindings/binding.ts';
 import { RestServerCodec } from '../../bindings/rest.ts';
 import type { Config } from '../../config/config.ts';
+import type { Limits } from '../../config/schema/limits.ts';
 import { ByteBuffer } from '../../core/byte-buffer.ts';
 import { formatDuration } from '../../core/clock.ts';
 import { Refusal } from '../../core/refusal.ts';
+import { SMALL_REQUEST_BYTES } from '../capacity/capacity.ts';
+import { type Party, unknownParty } from '../capacity/party.ts';
+import { backlogFull } from '../capacity/refusals.ts';
 import { ABANDONED, InFlightRequest, type InFlightRequests } from '../in-flight.ts';
 import { checkHeaders, checkPath, repeatedHeader } from './request-check.ts';
 import { HttpResponse } from './response.ts';
+
+export interface CallerConnection {
+  /** Counts the connection as this party's, unless it is another's already. Returns a refusal if there is no room. */
+  claim(party: Party, limits: Limits): Refusal | undefined;
+}
 
 /** A request as a listener passes it on. HTTP/2 comes through Node's compatibility API, with the same interface. */
 export interface IncomingRequest {
@@ -18,11 +27,14 @@ export interface IncomingRequest {
   readonly peer: Peer;
   /** What the listener serves, if not everything: one agent's gRPC, or the webhook relay. */
   readonly only: { readonly agent: string } | 'relay' | undefined;
-  /** Set when the gateway is at its limit of connections or calls. */
-  readonly overflow: Refusal | undefined;
+  readonly connection: CallerConnection;
   readonly upgrade?: { readonly socket: Duplex; readonly head: Buffer };
 }
 
+/** A sender with more requests than this in the backlog is not waited for, and its connections are closed. */
+const FLOOD = 128;
+/** Handling one chunk takes about as long as reading this many bytes. */
+const CHUNK_COST = 256;
 const NO_BODY = Buffer.alloc(0);
 const PLAIN_JSON = new RestServerCodec();
 
@@ -40,6 +52,7 @@ export class HttpRequest extends InFlightRequest implements AuthRequest {
   receivedAt = this.startedAt;
   #repeatedHeaders: ReadonlySet<string> | undefined;
   #body: Promise<Buffer> | undefined;
+  #isPaced = false;
 
   constructor(
     readonly incoming: IncomingRequest,
@@ -47,7 +60,7 @@ export class HttpRequest extends InFlightRequest implements AuthRequest {
     time: number,
     stalledReaderMs: number,
   ) {
-    super(all, time);
+    super(all, time, unknownParty(incoming.peer.address));
     const { request, response, peer } = incoming;
     const { url = '', method = '' } = request;
     const mark = url.indexOf('?');
@@ -59,14 +72,49 @@ export class HttpRequest extends InFlightRequest implements AuthRequest {
     this.response = new HttpResponse(incoming, this.record, all, stalledReaderMs);
     response.on('close', () => {
       this.close();
+      all.backlog.delete(this);
       this.response.onClose();
       if (!this.response.ended) this.abort(ABANDONED);
     });
   }
 
+  /** Puts a request that is not admitted in the backlog, as this party's. */
+  waitAs(party: Party): void {
+    if (this.holdings.isAdmitted || !this.all.open.has(this)) return;
+    this.holdings.party = party;
+    this.all.addToBacklog(this, party);
+    if (this.isFlooding) this.response.closeConnectionAfterwards();
+  }
+
+  get isFlooding(): boolean {
+    return !this.holdings.isAdmitted && this.all.backlog.sizeOf(this.holdings.party.caller) > FLOOD;
+  }
+
+  /** Counts the request and its connection as this party's, or returns the reason why there is no room for them. */
+  admit(party: Party, limits: Limits, maxInFlight: number): Refusal | undefined {
+    this.throwIfAborted();
+    if (this.holdings.isAdmitted) return undefined;
+    this.holdings.party = party;
+    const refusal = this.holdings.checkRoom(limits, maxInFlight) ?? this.#claimConnection(party, limits);
+    if (!refusal) this.#leaveBacklog();
+    return refusal;
+  }
+
+  /** Admits a cancellation for which `admit` had no room. Returns false if the caller has too many of those. */
+  admitCancel(): boolean {
+    const hasRoom = this.holdings.takeCancelRoom();
+    if (hasRoom) this.#leaveBacklog();
+    return hasRoom;
+  }
+
+  /** Called when the backlog is full. */
+  evict(): void {
+    this.abort(backlogFull());
+    this.response.dropIfUnread();
+  }
+
   /** The checks that apply to every request, whatever its route. */
   validate({ limits }: Config): void {
-    if (this.incoming.overflow) throw this.incoming.overflow;
     this.#repeatedHeaders = checkHeaders(this.headers, this.incoming.request.rawHeaders, limits);
     checkPath(this.path);
   }
@@ -100,9 +148,39 @@ export class HttpRequest extends InFlightRequest implements AuthRequest {
     this.#body = Promise.resolve(NO_BODY);
   }
 
+  /** Reads the rest of a refused request, so that its connection can be used again, and drops it. */
+  discardBody(): void {
+    if (!this.incoming.request.complete && !this.incoming.upgrade) this.#paceReading();
+  }
+
   override tick(now: number): void {
     this.response.tick(now);
     super.tick(now);
+  }
+
+  #claimConnection(party: Party, limits: Limits): Refusal | undefined {
+    const refusal = this.incoming.connection.claim(party, limits);
+    if (refusal) this.response.closeConnectionAfterwards();
+    return refusal;
+  }
+
+  #leaveBacklog(): void {
+    this.all.backlog.delete(this);
+    this.holdings.admit();
+  }
+
+  /** While the gateway is busy, a large body is read one chunk in each of its caller's turns. */
+  #paceReading(): void {
+    if (this.#isPaced) return;
+    this.#isPaced = true;
+    const { request } = this.incoming;
+    let cost = 0;
+    request.on('data', (chunk: Buffer) => {
+      const turn = (cost += chunk.length + CHUNK_COST) > SMALL_REQUEST_BYTES ? this.waitIfBusy() : undefined;
+      if (!turn) return;
+      request.pause();
+      void turn.then(() => request.resume());
+    });
   }
 
   #checkSize(bytes: number, maxBytes: number): void {
@@ -123,14 +201,14 @@ export class HttpRequest extends InFlightRequest implements AuthRequest {
       };
       const abort = (reason: unknown): void => {
         stop();
-        this.buffer(0, 'request', limits);
+        this.holdings.holdRequest(0, limits);
         reject(reason);
       };
       const onData = (chunk: Buffer): void => {
         try {
           body.push(chunk);
           this.#checkSize(body.length, maxBytes);
-          this.buffer(body.length, 'request', limits);
+          this.holdings.holdRequest(body.length, limits);
         } catch (error) {
           abort(error);
         }
@@ -138,16 +216,17 @@ export class HttpRequest extends InFlightRequest implements AuthRequest {
       const onEnd = (): void => {
         stop();
         this.receivedAt = performance.now();
-        resolve(body.take());
+        resolve(this.waitIfBusy()?.then(() => body.take()) ?? body.take());
       };
       const tick = (now: number): void => {
         if (now < this.startedAt + timeoutMs) return;
-        this.response.closeConnectionAfterwards();
+        if (request.httpVersionMajor === 1) this.response.closeConnectionAfterwards();
         abort(new Refusal('caller_too_slow', `the body took longer than ${formatDuration(timeoutMs)} (timeouts.body)`));
       };
       this.#checkSize(Number(this.headers['content-length'] ?? 0), maxBytes);
       this.waitFor({ tick, abort });
       request.on('data', onData).on('end', onEnd);
+      this.#paceReading();
     });
   }
 }

@@ -27,22 +27,21 @@ export class HttpResponse {
   readonly #response: ServerResponse;
   /** Present for HTTP/2. */
   readonly #stream: ServerHttp2Stream | undefined;
-  #closeAfterwards: boolean;
+  #closeAfterwards = false;
   /** Present while a large frame is being written. */
   #midFrame: Promise<void> | undefined;
   #stalledAt = NEVER;
   #wake: (() => void) | undefined;
 
   constructor(
-    { response, overflow }: IncomingRequest,
+    { response }: IncomingRequest,
     private readonly record: CallRecord,
     private readonly inFlight: InFlightRequests,
-    private readonly stallMs: number,
+    private stallMs: number,
   ) {
     this.commonHeaders = ['x-request-id', record.id];
     this.#response = response;
     this.#stream = (response as { stream?: ServerHttp2Stream }).stream;
-    this.#closeAfterwards = overflow !== undefined;
   }
 
   /** Appends to `headers`, which is a flat list of names and values. */
@@ -106,8 +105,16 @@ export class HttpResponse {
     this.end(undefined, { ...more, ...error.trailers });
   }
 
+  /** On HTTP/2 it sends GOAWAY, so the connection's other calls continue. */
   closeConnectionAfterwards(): void {
     this.#closeAfterwards = true;
+    this.#stream?.session?.close();
+  }
+
+  /** From now on the caller gets no time to read: what it has not taken by the next tick is dropped. */
+  dropIfUnread(): void {
+    this.stallMs = 0;
+    if (this.#stalledAt !== NEVER) this.#stalledAt = 0;
   }
 
   onClose(): void {

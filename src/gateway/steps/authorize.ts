@@ -1,7 +1,7 @@
 import { setImmediate } from 'node:timers/promises';
 import type { Call } from '../../a2a/call.ts';
 import type { Action } from '../../a2a/operations.ts';
-import { Refusal } from '../../core/refusal.ts';
+import { asRefusal, Refusal } from '../../core/refusal.ts';
 import { scopeCovers } from '../../core/task-scope.ts';
 import { type Authorization, authorize, requireAnyGrant, usableSkills } from '../../policy/authorize.ts';
 import type { RequestContext } from '../context.ts';
@@ -22,23 +22,21 @@ export interface AuthorizedCall {
 }
 
 /**
- * A quick check, made before any work is done for the caller: some rule must allow the action on some skill. Before the
- * action is known, it refuses only an anonymous caller that no rule names.
+ * A quick check, made before any work is done for the caller: some rule must allow the action on some skill. While the
+ * action is not known, any action will do.
  */
-export function precheckAccess(
+export function checkGrant(
   { snapshot: { policy, authenticator } }: RequestContext,
   { agent, isPublic }: Target,
   caller: AuthenticatedCaller,
   action: Action | undefined,
-): void {
-  if (isPublic) return;
+): Refusal | undefined {
+  if (isPublic || (!action && usableSkills(policy, caller, agent.name, []))) return undefined;
   try {
-    if (action) requireAnyGrant(policy, caller, agent.name, action);
+    requireAnyGrant(policy, caller, agent.name, action ?? 'send');
+    return undefined;
   } catch (error) {
-    throw caller.isAnonymous ? authenticator.challenge(agent.auth) : error;
-  }
-  if (!action && caller.isAnonymous && !usableSkills(policy, caller, agent.name, [])) {
-    throw authenticator.challenge(agent.auth);
+    return caller.isAnonymous ? authenticator.challenge(agent.auth) : asRefusal(error);
   }
 }
 

@@ -17,18 +17,22 @@ export async function forwardCall(
   const { request, services, snapshot } = context;
   const { decoded, headers, edits, writes } = outgoing;
   const { operation, page } = decoded.call;
+  const isCancel = operation.action === 'cancel';
   if (writes.length > 0) await services.store.apply(writes);
 
   context.requireLatest();
+  request.holdings.takeSlot(snapshot.config.limits, isCancel);
   request.dropBody();
   request.response.commonHeaders.push(...(reservation?.headers ?? []));
   if (page && agentSide) return new TaskList(authorized, agentSide, outgoing, page).run();
 
   const to = destinationAt(agent, agent.connection.upstreamFor(skill), agentSide);
+  // A caller whose circuit is open may still cancel.
+  const caller = isCancel ? undefined : authorized.caller.caller;
   const agentRequest: AgentRequest = {
     to,
     operation,
-    message: { ...decoded.encode(to.endpoint, edits), headers, instance: ownership.instance },
+    message: { ...decoded.encode(to.endpoint, edits), headers, instance: ownership.instance, caller },
   };
   // Only a public route has no reservation, and it has no caller to check again.
   const check = reservation && (() => reauthorize(authorized, operation.action));

@@ -5,13 +5,15 @@ import type { SentMessage } from '../../quota/token-account.ts';
 import type { RequestContext } from '../context.ts';
 import { AgentTaskClient } from '../forwarding/task-client.ts';
 import type { AuthorizedCall } from './authorize.ts';
+import type { OutgoingCall } from './rewrite.ts';
 
 /** Charges the call to every limit that applies, or refuses it and charges none. */
 export function reserve(
   { context, agent, caller, ownership, skill }: AuthorizedCall,
-  call: Call,
+  { decoded: { call }, writes }: OutgoingCall,
 ): Promise<Reservation> {
   const { operation } = call;
+  const startsTask = operation.subject === 'message' && !(ownership.task && call.isTaskIdPortable);
   return context.snapshot.quotas.reserve({
     id: context.request.record.id,
     caller: caller.id,
@@ -19,7 +21,8 @@ export function reserve(
     skill,
     isSend: operation.action === 'send',
     isStream: operation.streams,
-    startsTask: operation.subject === 'message' && !(ownership.task && call.isTaskIdPortable),
+    startsTask,
+    records: Number(startsTask) + writes.length,
     taskId: ownership.task?.id,
     message: describeMessage(call),
     hasEnded: askAgents(context),
