@@ -1,5 +1,6 @@
 import type { JsonObject, Path } from '../core/json.ts';
 import type { Dialect, Operation } from './operations.ts';
+import type { Text } from './unparsed.ts';
 
 /** A string in a request or reply, with the path by which it can be replaced. */
 export interface FieldRef {
@@ -7,9 +8,12 @@ export interface FieldRef {
   readonly path: Path;
 }
 
-/** One part of a message, in any version. `extras` names its fields other than content and media type. */
+/**
+ * One part of a message, in any version. `extras` names its fields other than content and media type.
+ * Its text or data may be `Unparsed`.
+ */
 export type Part = { readonly extras: readonly string[] } & (
-  | { readonly kind: 'text'; readonly text: string }
+  | { readonly kind: 'text'; readonly text: Text }
   | { readonly kind: 'data'; readonly data: unknown }
   | { readonly kind: 'file' }
   | { readonly kind: 'unknown' }

@@ -1,6 +1,7 @@
-import { formatPath, isObject, type JsonObject, type Path } from '../core/json.ts';
+import { formatPath, type JsonObject, type Path } from '../core/json.ts';
 import { quote, Refusal } from '../core/refusal.ts';
 import type { FieldRef } from './call.ts';
+import { expand, isList, isMap, withText } from './unparsed.ts';
 
 const MAX_ID_LENGTH = 1024;
 /** Control characters and halves of surrogate pairs, which agents variously keep, drop or replace. */
@@ -8,13 +9,16 @@ const UNSAFE_IN_ID = /[\p{Cc}\p{Cs}]/u;
 
 export const snakeCase = (name: string): string => name.replace(/[A-Z]/g, (upper) => `_${upper.toLowerCase()}`);
 
-/** Normalizing a run of combining marks takes quadratic time, and no field has a name this long. */
-const MAX_NORMALIZED_LENGTH = 128;
+/** No field has a name this long, and normalizing a run of combining marks takes quadratic time. */
+const TOO_LONG_TO_NORMALIZE = /^(?:[_-]*[^[_-]){129}/;
 
 /** A key as the most lenient JSON decoders compare it. For example, Go's ignores case and reads `ſ` as `s`. */
 export function normalizeKey(key: string): string {
-  const bare = key.replace(/[_-]+|\[.*/gs, '');
-  return (bare.length > MAX_NORMALIZED_LENGTH ? bare : bare.normalize('NFKC')).toUpperCase();
+  if (TOO_LONG_TO_NORMALIZE.test(key)) return key;
+  return key
+    .replace(/[_-]+|\[.*/gs, '')
+    .normalize('NFKC')
+    .toUpperCase();
 }
 
 export function invalidParams(path: Path, fault: string): Refusal {
@@ -54,11 +58,12 @@ export class FieldReader {
   readonly #object: JsonObject;
 
   constructor(
-    value: unknown,
+    given: unknown,
     fieldSet: FieldSet,
     readonly path: Path,
   ) {
-    if (!isObject(value)) throw invalidParams(path, 'must be an object');
+    if (!isMap(given)) throw invalidParams(path, 'must be an object');
+    const value = expand(given) as JsonObject;
     this.#object = value;
     for (const key in value) {
       const name = fieldSet.names.get(key);
@@ -85,12 +90,13 @@ export class FieldReader {
     return [...this.path, this.key(name)];
   }
 
+  /** The value may be `Unparsed`. */
   get(name: string): unknown {
     return this.#object[this.key(name)] ?? undefined;
   }
 
   text(name: string): string | undefined {
-    const value = this.get(name);
+    const value = withText(this.get(name));
     if (value === undefined || typeof value === 'string') return value;
     throw invalidParams(this.pathTo(name), 'must be a string');
   }
@@ -108,7 +114,7 @@ export class FieldReader {
 
   list(name: string): readonly unknown[] {
     const value = this.get(name) ?? [];
-    if (Array.isArray(value)) return value;
+    if (isList(value)) return expand(value) as unknown[];
     throw invalidParams(this.pathTo(name), 'must be a list');
   }
 
@@ -117,10 +123,10 @@ export class FieldReader {
     return value === undefined ? undefined : new FieldReader(value, fieldSet, this.pathTo(name));
   }
 
-  /** An object with arbitrary keys, such as metadata. */
+  /** An object with arbitrary keys, such as metadata. Its values may be `Unparsed`. */
   map(name: string): JsonObject | undefined {
     const value = this.get(name);
-    if (value === undefined || isObject(value)) return value;
+    if (value === undefined || isMap(value)) return expand(value) as JsonObject | undefined;
     throw invalidParams(this.pathTo(name), 'must be an object');
   }
 }

@@ -1,134 +1,168 @@
-import { type Node, parseTree, visit } from 'jsonc-parser';
+import { isUtf8 } from 'node:buffer';
 import type { Path } from '../core/json.ts';
-import { type Document, type Edit, groupByFirstStep, type RawValue } from './document.ts';
+import type { Work } from '../core/work.ts';
+import {
+  type Document,
+  type Edit,
+  EditedBytes,
+  type EditTree,
+  type RawValue,
+  SMALL_BYTES,
+  toTree,
+} from './document.ts';
+import { JsonScanner, OPEN_LIST, OPEN_OBJECT, QUOTE, type Span } from './json-scanner.ts';
+import { type EncodedValue, type Entry, Unparsed } from './unparsed.ts';
 
-const utf8 = new TextDecoder('utf-8', { fatal: true });
+/** It bounds the scanner's memory. A small document cannot nest this deep. */
+const MAX_REPLY_DEPTH = 10_000;
 
 export class JsonDocument implements Document {
+  readonly value: unknown;
+  expandedEntries = 0;
+
   private constructor(
-    private readonly text: string,
-    readonly value: unknown,
+    readonly scanner: JsonScanner,
     readonly repeated: readonly Path[],
-  ) {}
-
-  /** Parses an agent's reply. Throws if it is not JSON. */
-  static parse(source: Uint8Array | string): JsonDocument {
-    const text = typeof source === 'string' ? source : utf8.decode(source);
-    return new JsonDocument(text, JSON.parse(text), []);
+  ) {
+    const { bytes } = scanner;
+    this.value = bytes.length > SMALL_BYTES ? valueAt(this, scanner.spanAt(0)) : JSON.parse(bytes.toString());
   }
 
-  /** Parses a caller's request, and also finds repeated keys. Throws a `RangeError` if it nests past `maxDepth`. */
-  static check(bytes: Uint8Array, maxDepth: number): JsonDocument {
-    const text = utf8.decode(bytes);
-    const written = countKeysInText(text, maxDepth);
-    const value: unknown = JSON.parse(text);
-    return new JsonDocument(text, value, written === countKeys(value) ? [] : findRepeatedKeys(text));
+  /** Reads an agent's reply. Throws if it is not JSON. */
+  static *parse(bytes: Buffer): Work<JsonDocument> {
+    const scanner = scannerFor(bytes);
+    if (scanner.bytes.length > SMALL_BYTES) yield* scanner.validate(MAX_REPLY_DEPTH, false);
+    return new JsonDocument(scanner, []);
   }
 
-  edit(edits: readonly Edit[]): Buffer {
-    return Buffer.from(this.#edited(parseTree(this.text), edits));
+  /** Reads a caller's request, and also finds repeated keys. Throws a `RangeError` if it nests past `maxDepth`. */
+  static *check(bytes: Buffer, maxDepth: number): Work<JsonDocument> {
+    const scanner = scannerFor(bytes);
+    return new JsonDocument(scanner, yield* scanner.validate(maxDepth, true));
   }
 
-  slice(path: Path): RawValue[] {
-    const list = path.reduce<Node | undefined>(childOf, parseTree(this.text));
-    return (list?.type === 'array' ? (list.children ?? []) : []).map((item) => Buffer.from(this.#source(item)));
+  *edit(edits: readonly Edit[]): Work<Buffer> {
+    const output = new EditedBytes(this.scanner.bytes);
+    yield* this.#write(this.scanner.spanAt(0), yield* toTree(edits), output);
+    return output.finish();
+  }
+
+  *slice(path: Path): Work<RawValue[]> {
+    const list = yield* this.#find(path);
+    const items: RawValue[] = [];
+    if (!list || this.scanner.bytes[list.start] !== OPEN_LIST) return items;
+    for (const [, { start, end }] of this.scanner.childrenOf(list)) {
+      if (items.push(this.scanner.bytes.subarray(start, end)) % 64 === 0) yield;
+    }
+    return items;
   }
 
   /** The value at `path`, as it was written. */
-  source(path: Path): string | undefined {
-    const node = path.reduce<Node | undefined>(childOf, parseTree(this.text));
-    return node && this.#source(node);
+  *source(path: Path): Work<string | undefined> {
+    const span = yield* this.#find(path);
+    return span && this.scanner.bytes.toString('utf8', span.start, span.end);
   }
 
-  #source({ offset, length }: Node): string {
-    return this.text.slice(offset, offset + length);
+  *#find(path: Path): Work<Span | undefined> {
+    let span: Span | undefined = this.scanner.spanAt(0);
+    for (const step of path) span = (yield* this.#children(span, new Set([step]))).get(step);
+    return span;
   }
 
-  #edited(node: Node | undefined, edits: readonly Edit[]): string {
-    const whole = edits.find(({ path }) => path.length === 0)?.value;
-    if (whole instanceof Uint8Array) return utf8.decode(whole);
-    if (typeof whole === 'object') return `[${whole.map((raw) => utf8.decode(raw)).join(',')}]`;
-    if (whole !== undefined) return JSON.stringify(whole);
-
-    const container = node?.type === 'object' || node?.type === 'array' ? node : undefined;
-    const steps = [...groupByFirstStep(edits)].map(([step, below]) => {
-      const child = childOf(container, step);
-      return { step, child, text: this.#edited(child, below) };
-    });
-    const added = steps.filter(({ child }) => !child).map(({ step, text }) => `${JSON.stringify(step)}:${text}`);
-    if (!container) return `{${added.join(',')}}`;
-
-    const replaced = steps.flatMap(({ child, text }) => (child ? { child, text } : []));
-    const last = container.offset + container.length - 1;
-    let result = '';
-    let from = container.offset;
-    for (const { child, text } of replaced.toSorted((a, b) => a.child.offset - b.child.offset)) {
-      result += this.text.slice(from, child.offset) + text;
-      from = child.offset + child.length;
-    }
-    const comma = added.length > 0 && container.children?.length ? ',' : '';
-    return result + this.text.slice(from, last) + comma + added.join(',') + this.text.charAt(last);
-  }
-}
-
-function childOf(node: Node | undefined, step: string | number): Node | undefined {
-  if (typeof step === 'number') return node?.children?.[step];
-  return node?.children?.findLast((property) => property.children?.[0]?.value === step)?.children?.[1];
-}
-
-const QUOTE = 0x22;
-const COLON = 0x3a;
-const BACKSLASH = 0x5c;
-
-/** Counts colons outside strings. A key is repeated exactly when this exceeds the keys of the parsed value. */
-function countKeysInText(text: string, maxDepth: number): number {
-  let keys = 0;
-  let depth = 0;
-  for (let at = 0; at < text.length; at++) {
-    const code = text.charCodeAt(at);
-    if (code === QUOTE) at = endOfString(text, at);
-    else if (code === COLON) keys++;
-    else if (code === 0x7d || code === 0x5d) depth--;
-    else if ((code === 0x7b || code === 0x5b) && ++depth > maxDepth) {
-      throw new RangeError(`it nests deeper than ${maxDepth} levels (limits.jsonDepth)`);
-    }
-  }
-  return keys;
-}
-
-function endOfString(text: string, start: number): number {
-  for (let end = text.indexOf('"', start + 1); end !== -1; end = text.indexOf('"', end + 1)) {
-    let before = end - 1;
-    while (text.charCodeAt(before) === BACKSLASH) before--;
-    if ((end - before) % 2 === 1) return end;
-  }
-  return text.length;
-}
-
-function countKeys(value: unknown): number {
-  if (typeof value !== 'object' || value === null) return 0;
-  let keys = 0;
-  if (Array.isArray(value)) for (const item of value) keys += countKeys(item);
-  else for (const key in value) keys += 1 + countKeys((value as Record<string, unknown>)[key]);
-  return keys;
-}
-
-/** Each repeated key is stored with its path, which can take far more memory than the key takes in the body. */
-const MAX_REPEATED_KEYS = 1000;
-
-function findRepeatedKeys(text: string): Path[] {
-  const repeated: Path[] = [];
-  const open: Set<string>[] = [];
-  visit(text, {
-    onObjectBegin: () => void open.push(new Set()),
-    onObjectEnd: () => void open.pop(),
-    onObjectProperty(key, _offset, _length, _line, _column, pathOf) {
-      const seen = open.at(-1);
-      if (seen?.has(key) && repeated.push([...pathOf(), key]) > MAX_REPEATED_KEYS) {
-        throw new RangeError(`it repeats more than ${MAX_REPEATED_KEYS} keys`);
+  /** The wanted members or items, in the order of the document. Of a repeated key, the last counts. */
+  *#children(parent: Span | undefined, wanted: Pick<Set<string | number>, 'has'>): Work<Map<string | number, Span>> {
+    const found = new Map<string | number, Span>();
+    if (!this.#isContainer(parent)) return found;
+    let count = 0;
+    for (const [key, child] of this.scanner.childrenOf(parent)) {
+      if (wanted.has(key)) {
+        found.delete(key);
+        found.set(key, child);
       }
-      seen?.add(key);
-    },
-  });
-  return repeated;
+      if (++count % 64 === 0) yield;
+    }
+    return found;
+  }
+
+  #isContainer(span: Span | undefined): span is Span {
+    const first = span && this.scanner.bytes[span.start];
+    return first === OPEN_OBJECT || first === OPEN_LIST;
+  }
+
+  *#write(span: Span | undefined, { value, below = new Map() }: EditTree, output: EditedBytes): Work<void> {
+    if (value !== undefined) return writeValue(value, output);
+    const container = this.#isContainer(span) ? span : undefined;
+    const present = yield* this.#children(container, below);
+    let from = container?.start ?? 0;
+    let count = 0;
+    for (const [step, child] of present) {
+      output.keep(from, child.start);
+      yield* this.#write(child, below.get(step) ?? {}, output);
+      from = child.end;
+      if (++count % 16 === 0) yield;
+    }
+    if (container) output.keep(from, container.end - 1);
+    else output.append('{');
+
+    let needsComma = container !== undefined && container.length > '{}'.length;
+    for (const [step, edits] of present.size < below.size ? below : []) {
+      if (present.has(step)) continue;
+      output.append(`${needsComma ? ',' : ''}${JSON.stringify(step)}:`);
+      yield* this.#write(undefined, edits, output);
+      needsComma = true;
+    }
+    if (container) output.keep(container.end - 1, container.end);
+    else output.append('}');
+  }
+}
+
+function scannerFor(bytes: Buffer): JsonScanner {
+  if (!isUtf8(bytes)) throw new TypeError('not valid UTF-8');
+  const hasByteOrderMark = bytes[0] === 0xef && bytes[1] === 0xbb && bytes[2] === 0xbf;
+  return new JsonScanner(hasByteOrderMark ? bytes.subarray(3) : bytes);
+}
+
+function writeValue(value: Edit['value'], output: EditedBytes): void {
+  if (value instanceof Uint8Array) return output.append(value);
+  if (typeof value !== 'object') return output.append(JSON.stringify(value));
+  output.append('[');
+  for (const [index, item] of value.entries()) {
+    if (index > 0) output.append(',');
+    output.append(item);
+  }
+  output.append(']');
+}
+
+function valueAt(document: JsonDocument, span: Span): unknown {
+  const first = document.scanner.bytes[span.start];
+  if (first === OPEN_OBJECT) return new UnparsedJson('object', document, span);
+  if (first === OPEN_LIST) return new UnparsedJson('list', document, span);
+  const isLongString = first === QUOTE && span.end - span.start > SMALL_BYTES;
+  return isLongString ? new UnparsedJson('string', document, span) : document.scanner.parse(span);
+}
+
+class UnparsedJson extends Unparsed {
+  constructor(
+    readonly kind: Unparsed['kind'],
+    readonly document: JsonDocument,
+    private readonly span: Span,
+  ) {
+    super();
+  }
+
+  get length(): number {
+    return this.span.length - (this.kind === 'string' ? '""'.length : 0);
+  }
+
+  get encoded(): EncodedValue {
+    return { encoding: 'json', bytes: this.document.scanner.bytes.subarray(this.span.start, this.span.end) };
+  }
+
+  *entries(): Iterable<Entry> {
+    for (const [key, child] of this.document.scanner.childrenOf(this.span)) yield [key, valueAt(this.document, child)];
+  }
+
+  parse(): unknown {
+    return this.document.scanner.parse(this.span);
+  }
 }

@@ -1,7 +1,8 @@
-import { isObject, type JsonObject, type Path } from '../core/json.ts';
+import { type JsonObject, type Path } from '../core/json.ts';
 import type { FieldRef, Part } from './call.ts';
 import { ambiguousKey, FieldReader, FieldSet, invalidParams, normalizeKey } from './fields.ts';
 import { unknownFieldsIn } from './unknown-fields.ts';
+import { isEmptyMap, isText, withText } from './unparsed.ts';
 
 const CONTENTS = ['text', 'data', 'file', 'raw', 'url'];
 const PART = new FieldSet(...CONTENTS, 'kind', 'type', 'metadata', 'filename', 'mediaType', 'mimeType');
@@ -35,7 +36,7 @@ function readPart(part: FieldReader, { wrapsData, fileUrls }: PartContext): Part
   const tagMatches = tag === kind && (part.get('type') ?? tag) === tag;
 
   const extras = unknownFieldsIn(part, 'part');
-  if (hasKeys(part.get('metadata'))) extras.push('metadata');
+  if (!isEmptyMap(part.get('metadata') ?? {})) extras.push('metadata');
   if (kind !== 'file' && part.get('filename')) extras.push('filename');
 
   if (kind === 'file') {
@@ -43,14 +44,14 @@ function readPart(part: FieldReader, { wrapsData, fileUrls }: PartContext): Part
     if (url) fileUrls.push(url);
   }
   if (!tagMatches || kind === undefined) return { kind: 'unknown', extras };
-  if (kind === 'text') return { kind, text: part.text('text') ?? '', extras };
+  if (kind === 'text') {
+    const text = part.get('text');
+    if (isText(text)) return { kind, text, extras };
+    throw invalidParams(part.pathTo('text'), 'must be a string');
+  }
   if (kind !== 'data') return { kind: 'file', extras };
   const wrapper = wrapsData ? part.object('data', WRAPPED_DATA) : undefined;
   return { kind, data: (wrapper ?? part).get('data'), extras: [...extras, ...(wrapper?.unknownFields ?? [])] };
-}
-
-function hasKeys(value: unknown): boolean {
-  return value !== undefined && (!isObject(value) || Object.keys(value).length > 0);
 }
 
 /** The metadata keys by which a caller names a skill to one agent. */
@@ -74,7 +75,7 @@ export class LabelKeys {
         if (intended) throw ambiguousKey(path, key, intended);
         continue;
       }
-      const label = metadata[key] ?? '';
+      const label = withText(metadata[key]) ?? '';
       if (typeof label !== 'string') throw invalidParams([...path, key], 'must be a string that names a skill');
       if (label) labels.push(label);
     }

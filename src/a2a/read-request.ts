@@ -1,5 +1,5 @@
 import querystring from 'node:querystring';
-import { isObject, type JsonObject, type Path } from '../core/json.ts';
+import { type JsonObject, type Path } from '../core/json.ts';
 import { quote, Refusal } from '../core/refusal.ts';
 import type { Call, FieldRef, MessageContent } from './call.ts';
 import type { Document } from './document.ts';
@@ -9,6 +9,7 @@ import { type LabelKeys, readParts } from './read-message.ts';
 import { partsWithRepeatedKeys, refuseRepeatedKeys } from './repeated-keys.ts';
 import { CONFIGURATION, LIST, MESSAGE, ONLY_TENANT, SEND, SEND_01, TASK_REQUEST } from './request-shapes.ts';
 import { unknownFieldsIn } from './unknown-fields.ts';
+import { isMap, withText } from './unparsed.ts';
 
 /** A request that its binding has decoded. */
 export interface Envelope {
@@ -106,7 +107,8 @@ class CallReader implements Call {
 
     const references = message.list('referenceTaskIds');
     this.#checkCount(references.length, 'referenced tasks');
-    for (const [index, value] of references.entries()) {
+    for (const [index, item] of references.entries()) {
+      const value = withText(item);
       const path = [...message.pathTo('referenceTaskIds'), index];
       if (typeof value !== 'string') throw invalidParams(path, 'must be a string');
       this.referencedTaskIds.push(checkId({ value, path }).value);
@@ -194,7 +196,7 @@ class CallReader implements Call {
   readExtension(): void {
     const { taskParam } = this.options;
     if (taskParam === undefined) {
-      if (isObject(this.envelope.params)) this.readParams(ONLY_TENANT);
+      if (isMap(this.envelope.params)) this.readParams(ONLY_TENANT);
       return;
     }
     const params = this.readParams(new FieldSet('tenant', taskParam));

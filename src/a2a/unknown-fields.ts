@@ -1,4 +1,5 @@
 import type { FieldReader } from './fields.ts';
+import { expand, isList } from './unparsed.ts';
 
 type Validator = (value: unknown) => boolean;
 
@@ -8,6 +9,7 @@ const matches =
     typeof value === 'string' && pattern.test(value);
 
 const isMediaType = matches(/^(?:[\w.+*-]{1,32}(?:\/[\w.+*-]{1,96})?(?:; ?charset=[\w-]{1,16})?)?$/);
+const areMediaTypes = (items: unknown[]): boolean => items.length <= 16 && items.every(isMediaType);
 const isFlag: Validator = (value) => typeof value === 'boolean';
 
 /**
@@ -22,7 +24,7 @@ const USUAL_VALUES = {
   },
   part: { mediaType: isMediaType, mimeType: isMediaType },
   settings: {
-    acceptedOutputModes: (value) => Array.isArray(value) && value.length <= 16 && value.every(isMediaType),
+    acceptedOutputModes: (value) => isList(value) && areMediaTypes(expand(value) as unknown[]),
     historyLength: (value) => typeof value === 'number' || matches(/^\d{1,10}$/)(value),
     blocking: isFlag,
     returnImmediately: isFlag,

@@ -4,6 +4,7 @@ import type { Dialect, Operation, OperationName } from '../a2a/operations.ts';
 import type { Envelope } from '../a2a/read-request.ts';
 import type { Path } from '../core/json.ts';
 import type { Refusal } from '../core/refusal.ts';
+import type { Work } from '../core/work.ts';
 
 export interface BindingRequest {
   readonly method: string;
@@ -56,7 +57,7 @@ export interface ErrorResponse {
 /** The caller's side of a binding, for one request. It remembers what an error must repeat, such as the JSON-RPC id. */
 export interface ServerCodec {
   /** Throws a refusal if the request is malformed or unknown. */
-  decode(request: BindingRequest, agent: AgentInterface): DecodedRequest;
+  decode(request: BindingRequest, agent: AgentInterface): Work<DecodedRequest>;
   /** Finds the id of a request that is refused before it is decoded. */
   peekRequestId?(body: Buffer): void;
   formatError(refusal: Refusal, message: string): ErrorResponse;
@@ -69,7 +70,7 @@ export interface ClientCodec {
   /** An encoded object with no fields. */
   readonly empty: Uint8Array;
   /** Throws if the bytes are not a reply in this binding. */
-  decodeResponse(bytes: Buffer | string, status: number, operation: Operation, dialect: Dialect): DecodedResponse;
+  decodeResponse(bytes: Buffer, status: number, operation: Operation, dialect: Dialect): Work<DecodedResponse>;
   /** A request that the gateway itself makes about a task. */
   encodeTaskRequest(
     operation: OperationName,

@@ -1,9 +1,11 @@
+import { ByteBuffer } from '../core/byte-buffer.ts';
+
 /** A piece of a reply that can be inspected and sent on by itself. */
 export interface Frame {
   /** Exactly as received. */
   readonly bytes: Buffer;
   /** Its data. A comment in a stream has none. */
-  readonly payload: Buffer | string | undefined;
+  readonly payload: Buffer | undefined;
 }
 
 /** One JSON value, Server-Sent Events, gRPC messages, or bytes that the gateway does not read. */
@@ -24,22 +26,23 @@ const NO_FRAMES: Frame[] = [];
 
 /** A plain reply is a stream of one frame. */
 export class WholeFraming implements Framing {
-  buffered = 0;
-  readonly #chunks: Buffer[] = [];
+  readonly #pending = new ByteBuffer();
 
   get kind(): FramingKind {
     return 'whole';
   }
 
+  get buffered(): number {
+    return this.#pending.length;
+  }
+
   push(chunk: Buffer): Frame[] {
-    this.#chunks.push(chunk);
-    this.buffered += chunk.length;
+    this.#pending.push(chunk);
     return NO_FRAMES;
   }
 
   end(): Frame[] {
-    const bytes = concat(this.#chunks);
-    this.buffered = 0;
+    const bytes = this.#pending.take();
     return [{ bytes, payload: bytes.length > 0 ? bytes : undefined }];
   }
 
@@ -56,8 +59,3 @@ export const opaqueFraming: Framing = {
   end: () => NO_FRAMES,
   replace: ({ bytes }) => bytes,
 };
-
-/** Copies only if there is more than one. */
-export function concat(chunks: readonly Buffer[]): Buffer {
-  return (chunks.length === 1 ? chunks[0] : undefined) ?? Buffer.concat(chunks);
-}

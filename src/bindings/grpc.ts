@@ -1,7 +1,10 @@
 import { type Dialect, type OperationName, WIRE_METHODS, wireMethod } from '../a2a/operations.ts';
+import { ProtoDocument } from '../a2a/proto-document.ts';
 import { PROTO_MESSAGES, RPC_STATUS } from '../a2a/proto-messages.ts';
-import { encodeMessage, ProtoDocument, type ProtoMessage } from '../a2a/protobuf.ts';
+import { encodeMessage, type ProtoMessage } from '../a2a/protobuf.ts';
+import { ByteBuffer } from '../core/byte-buffer.ts';
 import { GRPC_CODES, messageOf, quote, REASONS, Refusal } from '../core/refusal.ts';
+import { unpaced, type Work } from '../core/work.ts';
 import {
   type AgentInterface,
   type BindingRequest,
@@ -12,7 +15,7 @@ import {
   errorInfo,
   type ServerCodec,
 } from './binding.ts';
-import { concat, type Frame, type Framing, type FramingKind } from './framing.ts';
+import { type Frame, type Framing, type FramingKind } from './framing.ts';
 
 const GRPC_TYPE = 'application/grpc';
 /** Before each message: a byte that says whether it is compressed, and its length in four. */
@@ -35,7 +38,7 @@ function framed(message: Uint8Array): Buffer {
 }
 
 export const grpcServerCodec: ServerCodec = {
-  decode({ path, body, contentType: type }: BindingRequest, { maxDepth }: AgentInterface): DecodedRequest {
+  *decode({ path, body, contentType: type }: BindingRequest, { maxDepth }: AgentInterface): Work<DecodedRequest> {
     const wire = METHODS.get(path);
     if (!wire) throw new Refusal('unknown_method', `Method not found: ${quote(path)}`);
     if (type !== GRPC_TYPE && type !== `${GRPC_TYPE}+proto`) {
@@ -48,10 +51,13 @@ export const grpcServerCodec: ServerCodec = {
 
     let document: ProtoDocument;
     try {
-      document = new ProtoDocument(body.subarray(PREFIX), messagesOf(wire.operation.name, wire)[0], maxDepth);
+      document = yield* ProtoDocument.check(body.subarray(PREFIX), messagesOf(wire.operation.name, wire)[0], maxDepth);
     } catch (error) {
-      const tooDeep = error instanceof RangeError && error.message.includes('nests');
-      throw new Refusal(tooDeep ? 'too_large' : 'parse_error', `the protobuf message is refused: ${messageOf(error)}`);
+      const isOverLimit = error instanceof RangeError && /nests|repeats/.test(error.message);
+      throw new Refusal(
+        isOverLimit ? 'too_large' : 'parse_error',
+        `the protobuf message is refused: ${messageOf(error)}`,
+      );
     }
     return {
       operation: wire.operation,
@@ -60,7 +66,11 @@ export const grpcServerCodec: ServerCodec = {
       params: document.value,
       paramsPath: [],
       url: { tenants: [] },
-      encode: (_, edits) => ({ method: 'POST', path, body: edits.length > 0 ? framed(document.edit(edits)) : body }),
+      encode: (_, edits) => ({
+        method: 'POST',
+        path,
+        body: edits.length > 0 ? framed(unpaced(document.edit(edits))) : body,
+      }),
     };
   },
 
@@ -83,8 +93,8 @@ export const grpcServerCodec: ServerCodec = {
 export const grpcClientCodec: ClientCodec = {
   empty: new Uint8Array(),
 
-  decodeResponse(bytes, _status, operation, dialect) {
-    const document = new ProtoDocument(bytes as Buffer, messagesOf(operation.name, dialect)[1]);
+  *decodeResponse(bytes, _status, operation, dialect) {
+    const document = yield* ProtoDocument.parse(bytes, messagesOf(operation.name, dialect)[1]);
     return { document, failed: false, result: document.value, path: [] };
   },
 
@@ -98,20 +108,22 @@ export const grpcClientCodec: ClientCodec = {
 
 /** Splits a reply into its length-prefixed messages. */
 export class GrpcFraming implements Framing {
-  buffered = 0;
-  #chunks: Buffer[] = [];
+  readonly #pending = new ByteBuffer();
   #needed = PREFIX;
 
   get kind(): FramingKind {
     return 'grpc';
   }
 
+  get buffered(): number {
+    return this.#pending.length;
+  }
+
   push(chunk: Buffer): Frame[] {
-    this.#chunks.push(chunk);
-    this.buffered += chunk.length;
+    this.#pending.push(chunk);
     if (this.buffered < this.#needed) return [];
 
-    let bytes = concat(this.#chunks);
+    let bytes = this.#pending.take();
     const frames: Frame[] = [];
     for (;;) {
       this.#needed = bytes.length < PREFIX ? PREFIX : PREFIX + bytes.readUInt32BE(1);
@@ -120,8 +132,7 @@ export class GrpcFraming implements Framing {
       frames.push({ bytes: bytes.subarray(0, this.#needed), payload: bytes.subarray(PREFIX, this.#needed) });
       bytes = bytes.subarray(this.#needed);
     }
-    this.#chunks = bytes.length > 0 ? [bytes] : [];
-    this.buffered = bytes.length;
+    if (bytes.length > 0) this.#pending.push(bytes);
     return frames;
   }
 

@@ -1,8 +1,9 @@
 import { FieldReader, FieldSet, normalizeKey } from '../a2a/fields.ts';
 import { JsonDocument } from '../a2a/json.ts';
 import { type Version, WIRE_METHODS, type WireMethod, wireMethod } from '../a2a/operations.ts';
-import { isObject } from '../core/json.ts';
+import { isList, isText, pick } from '../a2a/unparsed.ts';
 import { quote, REASONS, type Reason, Refusal } from '../core/refusal.ts';
+import { unpaced, type Work } from '../core/work.ts';
 import {
   type AgentInterface,
   type BindingRequest,
@@ -30,6 +31,7 @@ export const mayBeA2aMethod = (method: string): boolean => A2A_METHODS.has(norma
 const ENVELOPE = new FieldSet('jsonrpc', 'id', 'method', 'params');
 const PARAMS = ['params'];
 const RESULT = ['result'];
+const REPLY_KEYS = ['jsonrpc', 'result', 'error'];
 
 /** An agent returns these errors with HTTP 200, so the gateway does too. */
 const SENT_WITH_200: ReadonlySet<Reason> = new Set(['task_not_found', 'unknown_method', 'invalid_params']);
@@ -43,12 +45,12 @@ export class JsonRpcServerCodec implements ServerCodec {
   /** @param bare The 0.2 JavaScript client reads an error on a 4xx only if it has no envelope. */
   constructor(private readonly bare = false) {}
 
-  decode(request: BindingRequest, agent: AgentInterface): DecodedRequest {
+  *decode(request: BindingRequest, agent: AgentInterface): Work<DecodedRequest> {
     if (request.method !== 'POST') throw new Refusal('invalid_request', 'JSON-RPC calls are made with POST');
-    const document = readJsonBody(request, agent.maxDepth);
-    this.#keepId(document);
+    const document = yield* readJsonBody(request, agent.maxDepth);
+    yield* this.#keepId(document);
     const envelope = readEnvelope(document.value);
-    const method = envelope.get('method') as string;
+    const method = envelope.text('method') as string;
     const known = JSONRPC_METHODS.get(method);
     const operation = known?.operation ?? agent.methods.get(method);
     if (!operation) throw new Refusal('unknown_method', `Method not found: ${quote(method)}`);
@@ -66,7 +68,7 @@ export class JsonRpcServerCodec implements ServerCodec {
       encode: ({ path }, edits) => ({
         method: 'POST',
         path: withQuery(path || '/', query),
-        body: edits.length > 0 ? document.edit(edits) : body,
+        body: edits.length > 0 ? unpaced(document.edit(edits)) : body,
       }),
     };
   }
@@ -74,7 +76,7 @@ export class JsonRpcServerCodec implements ServerCodec {
   peekRequestId(body: Buffer): void {
     if (this.#id !== 'null') return;
     try {
-      this.#keepId(JsonDocument.check(body, 64));
+      unpaced(this.#keepId(unpaced(JsonDocument.check(body, 64))));
     } catch {
       // With no id to be found, the refusal carries null.
     }
@@ -102,10 +104,10 @@ export class JsonRpcServerCodec implements ServerCodec {
     return JSON.stringify({ code: REASONS[refusal.reason].jsonRpc, message, data });
   }
 
-  #keepId(document: JsonDocument): void {
-    const id = isObject(document.value) ? document.value.id : undefined;
+  *#keepId(document: JsonDocument): Work<void> {
+    const id = (yield* pick(document.value, ['id']))?.id;
     if (typeof id === 'string' || Number.isSafeInteger(id)) this.#id = JSON.stringify(id);
-    else if (typeof id === 'number') this.#id = document.source(['id']) ?? 'null';
+    else if (typeof id === 'number') this.#id = (yield* document.source(['id'])) ?? 'null';
   }
 }
 
@@ -113,30 +115,31 @@ function readEnvelope(value: unknown): FieldReader {
   const refuse = (fault: string): never => {
     throw new Refusal('invalid_request', fault);
   };
-  if (Array.isArray(value)) refuse('JSON-RPC batches are not part of A2A; send one call at a time');
+  if (isList(value)) refuse('JSON-RPC batches are not part of A2A; send one call at a time');
   let envelope: FieldReader;
   try {
     envelope = new FieldReader(value, ENVELOPE, ['the request']);
   } catch (error) {
+    if ((error as Refusal).reason === 'too_large') throw error;
     return refuse((error as Refusal).message);
   }
   // 0.1 gave `jsonrpc` a default, so its clients may leave it out.
   if ((envelope.get('jsonrpc') ?? '2.0') !== '2.0') refuse('jsonrpc must be "2.0"');
-  if (typeof envelope.get('method') !== 'string') refuse('method must be a string');
+  if (!isText(envelope.get('method'))) refuse('method must be a string');
   const id = envelope.get('id');
   if (id === undefined) refuse('the request has no id, and JSON-RPC notifications are not part of A2A');
-  if (typeof id !== 'string' && typeof id !== 'number') refuse('id must be a string or a number');
+  if (!isText(id) && typeof id !== 'number') refuse('id must be a string or a number');
   return envelope;
 }
 
 export const jsonRpcClientCodec: ClientCodec = {
   empty: Buffer.from('{}'),
 
-  decodeResponse(bytes, status) {
-    const document = JsonDocument.parse(bytes);
-    const { value } = document;
-    const failed = status >= 400 || (isObject(value) && value.error != null);
-    if (!isObject(value) || !(failed || 'result' in value || 'jsonrpc' in value)) throw new Error('it is not JSON-RPC');
+  *decodeResponse(bytes, status) {
+    const document = yield* JsonDocument.parse(bytes);
+    const value = yield* pick(document.value, REPLY_KEYS);
+    const failed = status >= 400 || value?.error != null;
+    if (!value || !(failed || 'result' in value || 'jsonrpc' in value)) throw new Error('it is not JSON-RPC');
     return { document, failed, result: value.result, path: RESULT };
   },
 

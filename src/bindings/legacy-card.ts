@@ -1,4 +1,5 @@
 import { wireMethod } from '../a2a/operations.ts';
+import { done, type Work } from '../core/work.ts';
 import type { BindingRequest, DecodedRequest } from './binding.ts';
 import { QueryDocument } from './query.ts';
 import { RestServerCodec } from './rest.ts';
@@ -9,8 +10,8 @@ const SPELLING = wireMethod('GetExtendedAgentCard', { binding: 'rest', version: 
 export class LegacyCardCodec extends RestServerCodec {
   static readonly PATH = '/agent/authenticatedExtendedCard';
 
-  override decode({ method }: BindingRequest): DecodedRequest {
-    return {
+  override decode({ method }: BindingRequest): Work<DecodedRequest> {
+    return done({
       operation: SPELLING.operation,
       dialect: SPELLING,
       document: new QueryDocument(''),
@@ -22,6 +23,6 @@ export class LegacyCardCodec extends RestServerCodec {
         path: new URL(`.${LegacyCardCodec.PATH}`, `http://agent${path}`).pathname,
         body: null,
       }),
-    };
+    });
   }
 }

@@ -1,6 +1,7 @@
 import type { Document, Edit, RawValue } from '../a2a/document.ts';
 import { FieldReader, FieldSet } from '../a2a/fields.ts';
 import type { Path } from '../core/json.ts';
+import { done, type Work } from '../core/work.ts';
 
 /** The parameters of a request that has no body. */
 export class QueryDocument implements Document {
@@ -14,14 +15,14 @@ export class QueryDocument implements Document {
     }
   }
 
-  edit(edits: readonly Edit[]): Buffer {
+  edit(edits: readonly Edit[]): Work<Buffer> {
     const params = new URLSearchParams(this.query);
     for (const { path, value } of edits) if (typeof value !== 'object') params.set(String(path[0]), String(value));
-    return Buffer.from(params.toString());
+    return done(Buffer.from(params.toString()));
   }
 
-  slice(): RawValue[] {
-    return [];
+  slice(): Work<RawValue[]> {
+    return done([]);
   }
 }
 

@@ -2,7 +2,9 @@ import type { Endpoint } from '../a2a/card.ts';
 import { checkId, invalidParams } from '../a2a/fields.ts';
 import { JsonDocument } from '../a2a/json.ts';
 import { type Version, WIRE_METHODS, type WireMethod, wireMethod } from '../a2a/operations.ts';
+import { pick } from '../a2a/unparsed.ts';
 import { quote, REASONS, Refusal } from '../core/refusal.ts';
+import { unpaced, type Work } from '../core/work.ts';
 import {
   type AgentInterface,
   type BindingRequest,
@@ -48,7 +50,7 @@ export class RestServerCodec implements ServerCodec {
     this.#version = path.startsWith('/v1/') ? '0.3' : '1.0';
   }
 
-  decode(request: BindingRequest, agent: AgentInterface): DecodedRequest {
+  *decode(request: BindingRequest, agent: AgentInterface): Work<DecodedRequest> {
     const target = findTarget(request, agent.endpoints);
     const { wire } = target;
     this.#version = wire.version;
@@ -61,7 +63,7 @@ export class RestServerCodec implements ServerCodec {
 
     const { method, query, body } = request;
     const inQuery = body.length === 0;
-    const document = inQuery ? new QueryDocument(query) : readJsonBody(request, agent.maxDepth);
+    const document = inQuery ? new QueryDocument(query) : yield* readJsonBody(request, agent.maxDepth);
     return {
       operation: wire.operation,
       dialect: wire,
@@ -70,7 +72,7 @@ export class RestServerCodec implements ServerCodec {
       paramsPath: [],
       url: { taskId: target.task, tenants: target.tenant ? [target.tenant, ...tenantsIn(query)] : tenantsIn(query) },
       encode(endpoint, edits) {
-        const edited = edits.length > 0 ? document.edit(edits) : undefined;
+        const edited = edits.length > 0 ? unpaced(document.edit(edits)) : undefined;
         const path = withQuery(pathAt(endpoint, target), inQuery && edited ? edited.toString() : query);
         return { method, path, body: inQuery ? null : (edited ?? body) };
       },
@@ -133,9 +135,9 @@ function pathAt(endpoint: Endpoint, { wire, task, config }: Omit<Target, 'tenant
 export const restClientCodec: ClientCodec = {
   empty: Buffer.from('{}'),
 
-  decodeResponse(bytes, status) {
-    const document = JsonDocument.parse(bytes);
-    const failed = status >= 400 || (document.value as { error?: unknown } | null)?.error != null;
+  *decodeResponse(bytes, status) {
+    const document = yield* JsonDocument.parse(bytes);
+    const failed = status >= 400 || (yield* pick(document.value, ['error']))?.error != null;
     return { document, failed, result: document.value, path: [] };
   },
 

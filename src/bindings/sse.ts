@@ -1,8 +1,15 @@
-import { concat, type Frame, type Framing, type FramingKind } from './framing.ts';
+import { isUtf8 } from 'node:buffer';
+import { ByteBuffer } from '../core/byte-buffer.ts';
+import { type Frame, type Framing, type FramingKind } from './framing.ts';
 
 const LF = 0x0a;
 const CR = 0x0d;
-const LINE_END = /\r\n|\r|\n/;
+const DATA = Buffer.from('data:');
+const SPACE = Buffer.from(' ');
+const NEWLINE = Buffer.from('\n');
+
+/** The lines of an event are joined with no pause. Agents write one line of data, or a few hundred if they indent it. */
+const MAX_LINES = 50_000;
 
 export const SSE_TYPE = 'text/event-stream';
 
@@ -12,13 +19,17 @@ export const errorEvent = (json: string): string => `event: error\ndata: ${json}
 
 /** Splits Server-Sent Events at each blank line, with any of the three line endings, and never changes a byte. */
 export class SseFraming implements Framing {
-  buffered = 0;
-  #chunks: Buffer[] | undefined;
+  /** The start of an event, from earlier chunks. */
+  #pending: ByteBuffer | undefined;
   #atLineStart = true;
   #afterCr = false;
 
   get kind(): FramingKind {
     return 'events';
+  }
+
+  get buffered(): number {
+    return this.#pending?.length ?? 0;
   }
 
   push(chunk: Buffer): Frame[] {
@@ -46,10 +57,7 @@ export class SseFraming implements Framing {
 
     if (at < chunk.length) this.#atLineStart = false;
     this.#afterCr = chunk[chunk.length - 1] === CR;
-    if (eventStart < chunk.length) {
-      (this.#chunks ??= []).push(chunk.subarray(eventStart));
-      this.buffered += chunk.length - eventStart;
-    }
+    if (eventStart < chunk.length) (this.#pending ??= new ByteBuffer()).push(chunk.subarray(eventStart));
     return frames;
   }
 
@@ -59,29 +67,50 @@ export class SseFraming implements Framing {
   }
 
   replace({ bytes }: Frame, payload: Buffer): Buffer {
-    const others = linesOf(bytes).filter((line) => line !== '' && dataOf(line) === undefined);
-    const data = payload.toString().replaceAll('\n', '\ndata: ');
-    return Buffer.from(`${[...others, `data: ${data}`].join('\n')}\n\n`);
+    const others = linesOf(bytes).filter((line) => dataOf(line) === undefined);
+    const lines = [
+      ...others.flatMap((line) => [line, NEWLINE]),
+      ...linesOf(payload).flatMap((line) => [DATA, SPACE, line, NEWLINE]),
+    ];
+    return Buffer.concat([...lines, NEWLINE]);
   }
 
   #complete(last: Buffer): Frame {
-    const bytes = this.#chunks ? concat([...this.#chunks, last]) : last;
-    this.#chunks = undefined;
-    this.buffered = 0;
-    let payload: string | undefined;
+    this.#pending?.push(last);
+    const bytes = this.#pending?.take() ?? last;
+    this.#pending = undefined;
+    const pieces: Buffer[] = [];
     for (const line of linesOf(bytes)) {
       const data = dataOf(line);
-      if (data !== undefined) payload = payload === undefined ? data : `${payload}\n${data}`;
+      if (data && pieces.length > 0) pieces.push(NEWLINE);
+      if (data) pieces.push(data);
     }
-    return { bytes, payload: payload || undefined };
+    const payload = pieces.length > 1 ? Buffer.concat(pieces) : pieces[0];
+    if (!payload?.length) return { bytes, payload: undefined };
+    // Readers of events replace bytes that are not UTF-8.
+    return { bytes, payload: isUtf8(payload) ? payload : Buffer.from(payload.toString()) };
   }
 }
 
-const utf8 = new TextDecoder();
+/** The lines that are not empty, without a byte order mark at the start. */
+function linesOf(bytes: Buffer): Buffer[] {
+  const lines: Buffer[] = [];
+  let at = bytes[0] === 0xef && bytes[1] === 0xbb && bytes[2] === 0xbf ? 3 : 0;
+  let [cr, lf] = [-1, -1];
+  const next = (byte: number): number => (bytes.indexOf(byte, at) + 1 || bytes.length + 1) - 1;
+  for (; at < bytes.length; at++) {
+    if (bytes[at] === CR || bytes[at] === LF) continue;
+    if (cr < at) cr = next(CR);
+    if (lf < at) lf = next(LF);
+    const line = bytes.subarray(at, (at = Math.min(cr, lf)));
+    if (lines.push(line) > MAX_LINES) throw new Error(`an event has more than ${MAX_LINES} lines`);
+  }
+  return lines;
+}
 
-const linesOf = (bytes: Buffer): string[] => utf8.decode(bytes).split(bytes.includes(CR) ? LINE_END : '\n');
-
-function dataOf(line: string): string | undefined {
-  if (line.startsWith('data:')) return line.slice(line[5] === ' ' ? 6 : 5);
-  return line === 'data' ? '' : undefined;
+function dataOf(line: Buffer): Buffer | undefined {
+  // A line that is only `data`, with no colon, counts too.
+  const matched = Math.max(DATA.length - 1, Math.min(line.length, DATA.length));
+  for (let at = 0; at < matched; at++) if (line[at] !== DATA[at]) return undefined;
+  return line.subarray(line[matched] === SPACE[0] ? matched + 1 : matched);
 }

@@ -1,8 +1,10 @@
 import type { MessageContent } from '../a2a/call.ts';
 import type { Edit } from '../a2a/document.ts';
-import type { EventRefs } from '../a2a/read-reply.ts';
+import type { FileRef } from '../a2a/read-reply.ts';
+import { findStrings } from '../a2a/unparsed.ts';
 import { Refusal } from '../core/refusal.ts';
 import { scopeCovers } from '../core/task-scope.ts';
+import { inBatches, type Pacer, type Work } from '../core/work.ts';
 import type { StoreWrite } from '../store/store.ts';
 import { type OwnerRecord, scopeNeeded } from '../tasks/owners.ts';
 import type { Agent, Snapshot } from './snapshot.ts';
@@ -12,12 +14,21 @@ const mentionKey = ({ owners }: Agent, owner: string, mention: string): string =
   owners.key('mention', '', `${owner} ${mention}`);
 
 /** Records which of the agent's files a message mentions. If the agent repeats one, the sender does not become its owner. */
-export function recordMentions(agent: Agent, content: MessageContent, owner: string, limit: number): StoreWrite[] {
-  const mentions = agent.files.mentionsIn(content);
-  if (mentions.length > limit) {
-    throw new Refusal('too_large', `the message names more than ${limit} files of ${agent.name} (limits.references)`);
-  }
-  return mentions.map((mention) => agent.owners.put(mentionKey(agent, owner, mention), { owner }));
+export function* recordMentions(
+  agent: Agent,
+  content: MessageContent,
+  owner: string,
+  limit: number,
+): Work<StoreWrite[]> {
+  const { files, owners, name } = agent;
+  if (files.ownedPrefixes.length === 0) return [];
+  const mentions = new Set<string>();
+  yield* findStrings(content, files.ownedPrefixes, (text) => {
+    for (const mention of files.mentionsIn(text, limit + 1)) mentions.add(mention);
+    if (mentions.size <= limit) return;
+    throw new Refusal('too_large', `the message names more than ${limit} files of ${name} (limits.references)`);
+  });
+  return [...mentions].map((mention) => owners.put(mentionKey(agent, owner, mention), { owner }));
 }
 
 async function claimFile(
@@ -38,9 +49,16 @@ async function claimFile(
 /** Points the agent's file URLs at the gateway, once each file is recorded as belonging to its task's owner. */
 export async function publishFiles(
   agent: Agent,
-  refs: EventRefs['files'],
+  refs: readonly FileRef[],
   task: OwnerRecord | undefined,
+  pacer: Pacer,
 ): Promise<Edit[]> {
+  const edits: Edit[] = [];
+  await inBatches(refs, pacer, async (batch) => void edits.push(...(await publishBatch(agent, batch, task))));
+  return edits;
+}
+
+async function publishBatch(agent: Agent, refs: readonly FileRef[], task: OwnerRecord | undefined): Promise<Edit[]> {
   const { files } = agent;
   const found = refs.flatMap((ref) => {
     const file = files.find(ref.value);
@@ -58,7 +76,7 @@ export async function publishFiles(
 }
 
 /** For a body that is signed, in which the agent's address cannot be replaced. */
-export function refuseAgentAddress({ name, files }: Agent, refs: EventRefs['files']): void {
+export function refuseAgentAddress({ name, files }: Agent, refs: readonly FileRef[]): void {
   if (!refs.some(({ value }) => files.isAtAgent(value))) return;
   throw new Refusal('webhook_not_allowed', "a signed notification cannot hold a file URL at the agent's own address", {
     fix: `have ${name} write file URLs below its public URL at the gateway, or leave the notification unsigned`,

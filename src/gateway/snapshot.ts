@@ -12,6 +12,7 @@ import type { AgentConfig } from '../config/schema/agent.ts';
 import { BuiltinIssuer } from '../issuer/issuer.ts';
 import { enforcementOf } from '../policy/compile.ts';
 import { Quotas } from '../quota/quotas.ts';
+import { usageFieldsOf } from '../quota/tokens.ts';
 import { AgentFiles } from '../tasks/files.ts';
 import { OwnerStore } from '../tasks/owners.ts';
 import { Webhooks } from '../tasks/webhooks.ts';
@@ -31,6 +32,8 @@ export interface Agent extends AgentInterface {
   /** For reading a public card: accepts any credential, in any place that the card names. */
   readonly optionalAuth: AuthRequirements;
   readonly labelKeys: LabelKeys;
+  /** The paths in metadata at which it reports its usage. */
+  readonly usageFields: readonly (readonly string[])[];
   /** The header that it dispatches on, in lower case. */
   readonly dispatchHeader: string | undefined;
   readonly withheldHeaders: ReadonlySet<string>;
@@ -146,6 +149,7 @@ function buildAgent(
     auth,
     optionalAuth: compileAuthRequirements(config, name, [], requirementsOf(card)),
     labelKeys: new LabelKeys(enforcementOf(policy, name).labelKeys),
+    usageFields: usageFieldsOf(settings.usagePath),
     dispatchHeader: settings.skills.header?.toLowerCase(),
     withheldHeaders: withheldHeaders(config, settings, auth),
     owners: new OwnerStore(store, clock, name, config.timeouts.ownership),

@@ -1,9 +1,11 @@
 import type { Skill } from '../a2a/card.ts';
 import { ACTIONS, type Action } from '../a2a/operations.ts';
+import { parsed } from '../a2a/unparsed.ts';
 import { ANONYMOUS } from '../core/caller.ts';
 import { Refusal } from '../core/refusal.ts';
 import type { TaskScope } from '../core/task-scope.ts';
 import type { Policy } from './compile.ts';
+import type { Checking } from './contracts.ts';
 import { type Allowed, decide, decideAnySkill, type Subject } from './decide.ts';
 import { grantOf, maySend, type PolicyContext } from './grants.ts';
 import { refusalFor } from './refusals.ts';
@@ -53,10 +55,10 @@ export function requireAnyGrant(policy: Policy, subject: Subject, agent: string,
 }
 
 /** Says which skill a call counts as and which rule allows it, or throws a Refusal. */
-export function authorize(policy: Policy, subject: Subject, request: AuthorizationRequest): Authorization {
+export function* authorizing(policy: Policy, subject: Subject, request: AuthorizationRequest): Checking<Authorization> {
   const { agent, skills, action, call, task } = request;
   const context = { policy, subject, agent, skills, tasks: task?.scope };
-  const { skill, grant } = authorizeAction(context, request);
+  const { skill, grant } = yield* authorizeAction(context, request);
   let { shadowed } = grant;
   if (call && call.webhooks.length > 0 && action !== 'push') {
     shadowed = [...new Set([...shadowed, ...requireGrant(context, 'push', skill).shadowed])];
@@ -64,10 +66,19 @@ export function authorize(policy: Policy, subject: Subject, request: Authorizati
   return { skill, rule: grant.rule.name, shadowed };
 }
 
-function authorizeAction(context: PolicyContext, { action, call, task }: AuthorizationRequest): SkillGrant {
+/** Runs every test of a contract at once, whatever its cost. It is for commands, which have no other calls to serve. */
+export function authorize(policy: Policy, subject: Subject, request: AuthorizationRequest): Authorization {
+  const check = authorizing(policy, subject, request);
+  let step = check.next();
+  while (!step.done) step = check.next(step.value.matcher.test(parsed(step.value.value)));
+  return step.value;
+}
+
+function* authorizeAction(context: PolicyContext, { action, call, task }: AuthorizationRequest): Checking<SkillGrant> {
   const { policy, subject, agent } = context;
   if (action === 'send') {
-    if (call?.content && call.operation.subject === 'message') return authorizeSend(context, call, call.content, task);
+    if (call?.content && call.operation.subject === 'message')
+      return yield* authorizeSend(context, call, call.content, task);
     const hint = 'nothing holds this call to one skill, so it needs every skill';
     return { skill: task?.skill, grant: requireEverySkill(context, { hint }) };
   }

@@ -1,15 +1,23 @@
-import { RE2JS } from 're2js';
 import { LABEL_KEYS, type MessageContent, type Part } from '../a2a/call.ts';
 import type { Config } from '../config/config.ts';
 import type { Problems } from '../config/problems.ts';
 import type { ContractConfig } from '../config/schema/skills.ts';
 import { formatPath, type JsonObject, type Path } from '../core/json.ts';
 import { messageOf, quote } from '../core/refusal.ts';
-import type { DataCheck } from './data-schema.ts';
 import { proseAdmittedBy } from './free-text.ts';
+import { type Matcher, matcherCompiler } from './matchers.ts';
+
+/** A part's text or data, and what it must match. The cost of this test grows with the size of the value. */
+export interface PartTest {
+  readonly matcher: Matcher;
+  readonly value: unknown;
+}
+
+/** A check that yields each costly test, and is resumed with its result. Whoever runs it decides where tests run. */
+export type Checking<T> = Generator<PartTest, T, string | undefined>;
 
 /** Returns why a message violates the contract, in words for the caller, or `undefined` if it does not. */
-export type ContractCheck = (content: MessageContent) => string | undefined;
+export type ContractCheck = (content: MessageContent) => Checking<string | undefined>;
 
 export interface Contract {
   readonly check: ContractCheck;
@@ -23,12 +31,12 @@ export async function compileContracts(
   config: Config,
   problems: Problems,
 ): Promise<Map<string, Map<string, Contract>>> {
-  let compileSchema: ((schema: JsonObject) => DataCheck) | undefined;
+  const compile = matcherCompiler();
 
   const compileShape = async (shape: Shape, path: Path): Promise<ContractCheck> => {
-    const attempt = <T>(key: string, expected: string, compile: () => T): T | undefined => {
+    const attempt = async (key: string, expected: string, source: Matcher['source']): Promise<Matcher | undefined> => {
       try {
-        return compile();
+        return await compile(source);
       } catch (error) {
         problems.add(config.at(...path, key), `${formatPath([...path, key])}: ${messageOf(error)}; ${expected}`);
         return undefined;
@@ -38,14 +46,13 @@ export async function compileContracts(
     if (text === undefined && !data && !shape.files) {
       problems.add(config.at(...path), `${formatPath(path)}: no message can fit; expected text, data or files`);
     }
-    if (data) compileSchema ??= (await import('./data-schema.ts')).schemaCompiler();
     if (data && acceptsExtraData(data)) {
       const advice = 'give it `type: object` and `additionalProperties: false`';
       problems.warn(config.at(...path, 'data'), `this schema lets a caller add whatever it likes; ${advice}`);
     }
     const re2 = 'expected an RE2 pattern, which has no lookaround or backreferences';
-    const pattern = text === undefined ? undefined : attempt('text', re2, () => RE2JS.compile(text));
-    const prose = pattern && !shape.freeText && proseAdmittedBy(pattern, shape.maxLength);
+    const textMatcher = text === undefined ? undefined : await attempt('text', re2, text);
+    const prose = textMatcher?.pattern && !shape.freeText && proseAdmittedBy(textMatcher.pattern, shape.maxLength);
     if (prose) {
       const risk = `this pattern admits free text such as "${prose}", so a caller could ask for any skill`;
       const advice = 'narrow it, or write `freeText: true` beside it to accept that';
@@ -53,8 +60,8 @@ export async function compileContracts(
     }
     return contractCheck(
       shape,
-      pattern,
-      data && attempt('data', 'expected a JSON Schema (2020-12 or draft-07)', () => compileSchema?.(data)),
+      textMatcher,
+      data && (await attempt('data', 'expected a JSON Schema (2020-12 or draft-07)', data)),
     );
   };
 
@@ -79,7 +86,7 @@ function acceptsExtraData(schema: JsonObject): boolean {
   return schema.properties !== undefined && (schema.type === undefined || !closed);
 }
 
-function contractCheck(shape: Shape, pattern: RE2JS | undefined, checkData: DataCheck | undefined): ContractCheck {
+function contractCheck(shape: Shape, pattern: Matcher | undefined, schema: Matcher | undefined): ContractCheck {
   const keys = new Set([...LABEL_KEYS, ...shape.metadata]);
   const fields = new Set(shape.fields);
 
@@ -88,22 +95,22 @@ function contractCheck(shape: Shape, pattern: RE2JS | undefined, checkData: Data
     return unlisted === undefined ? undefined : `the field ${quote(unlisted)} is not allowed`;
   };
 
-  const checkPart = (part: Part): string | undefined => {
+  function* checkPart(part: Part): Checking<string | undefined> {
     switch (part.kind) {
       case 'text':
         if (!pattern) return 'text parts are not allowed';
         if (part.text.length > shape.maxLength) return `its text is longer than ${shape.maxLength} characters`;
-        return pattern.testExact(part.text) ? undefined : 'its text does not match the pattern';
+        return yield { matcher: pattern, value: part.text };
       case 'data':
-        return checkData ? checkData(part.data) : 'data parts are not allowed';
+        return schema ? yield { matcher: schema, value: part.data } : 'data parts are not allowed';
       case 'file':
         return shape.files ? undefined : 'file parts are not allowed';
       case 'unknown':
         return 'a part is not plainly text, data or a file';
     }
-  };
+  }
 
-  return ({ parts, metadata, unknownFields }) => {
+  return function* ({ parts, metadata, unknownFields }) {
     if (parts.length === 0) return 'it has no parts';
     if (parts.length > shape.maxParts) return `it has ${parts.length} parts, and may have ${shape.maxParts}`;
     for (const entries of metadata) {
@@ -111,7 +118,7 @@ function contractCheck(shape: Shape, pattern: RE2JS | undefined, checkData: Data
       if (unlisted !== undefined) return `the metadata key ${quote(unlisted)} is not allowed`;
     }
     let violation = checkFields(unknownFields);
-    for (const part of parts) violation ??= checkFields(part.extras) ?? checkPart(part);
+    for (const part of parts) violation ??= checkFields(part.extras) ?? (yield* checkPart(part));
     return violation;
   };
 }

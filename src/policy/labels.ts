@@ -1,4 +1,5 @@
 import type { Call } from '../a2a/call.ts';
+import { withText } from '../a2a/unparsed.ts';
 import { quote, Refusal } from '../core/refusal.ts';
 import { enforcementOf } from './compile.ts';
 import type { PolicyContext } from './grants.ts';
@@ -17,7 +18,7 @@ export function labelOf(
   for (const given of call.labels) label = requireSame(label, given);
   for (const metadata of call.content?.metadata ?? []) {
     for (const key of enforcementOf(policy, agent).labelKeys) {
-      const given = Object.hasOwn(metadata, key) ? metadata[key] : null;
+      const given = Object.hasOwn(metadata, key) ? withText(metadata[key]) : null;
       if (typeof given === 'string') label = requireSame(label, given);
       // An agent might convert a value such as ["payroll"] to a string, and use it as the skill.
       else if (given !== null) throw badLabel(`the metadata key ${key} names a skill, so it must be text`);

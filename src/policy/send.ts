@@ -1,6 +1,7 @@
 import type { Call, MessageContent } from '../a2a/call.ts';
 import { Refusal } from '../core/refusal.ts';
 import { enforcementOf, howToEnforce } from './compile.ts';
+import type { Checking } from './contracts.ts';
 import { type Allowed, type Denied, decide } from './decide.ts';
 import { grantOf, maySend, type PolicyContext, type UnmetRequirements } from './grants.ts';
 import { labelOf } from './labels.ts';
@@ -25,12 +26,12 @@ interface ContractViolation {
 const HOW_TO_LABEL = 'in the X-A2A-Skill header, or as skillId in metadata';
 
 /** Allows a message if it is restricted to one skill that the caller was granted, or if the caller has every skill. */
-export function authorizeSend(
+export function* authorizeSend(
   context: PolicyContext,
   call: PolicyCall,
   content: MessageContent,
   task: { readonly skill: string | undefined } | undefined,
-): SkillGrant {
+): Checking<SkillGrant> {
   const label = labelOf(context, call, task?.skill);
   if (task?.skill !== undefined && label !== undefined && label !== task.skill) {
     const message = `this task belongs to the skill ${task.skill}, and cannot turn to ${label}`;
@@ -44,7 +45,7 @@ export function authorizeSend(
   const { settings, contracts } = enforcementOf(context.policy, context.agent);
   const skill = task?.skill ?? label;
   if (skill === undefined)
-    return contracts.size > 0 ? authorizeByContract(context, content) : authorizeUnlabelled(context);
+    return contracts.size > 0 ? yield* authorizeByContract(context, content) : authorizeUnlabelled(context);
 
   if (!isEnforceable(settings, skill) || !context.skills.some(({ id }) => id === skill)) {
     const grant = requireEverySkill(context, settings.enforce ? unenforceableAdvice(context, skill) : {});
@@ -55,8 +56,8 @@ export function authorizeSend(
   const grant = grantOf(context, 'send', skill);
   if (!grant.allowed) throw sendRefusal(context, grant, { skill });
   const contract = contracts.get(skill);
-  let why = contract?.check(content);
-  if (why !== undefined && task && call.isTaskIdPortable && contract?.followUp) why = contract.followUp(content);
+  let why = contract && (yield* contract.check(content));
+  if (why !== undefined && task && call.isTaskIdPortable && contract?.followUp) why = yield* contract.followUp(content);
   if (why === undefined) return { skill, grant };
 
   const everySkill = grantOf(context, 'send', undefined);
@@ -90,7 +91,7 @@ function authorizeUnlabelled(context: PolicyContext): SkillGrant {
 }
 
 /** Standard clients send no label, so the skill is the one granted skill whose contract the message satisfies. */
-function authorizeByContract(context: PolicyContext, content: MessageContent): SkillGrant {
+function* authorizeByContract(context: PolicyContext, content: MessageContent): Checking<SkillGrant> {
   const { policy, subject, agent } = context;
   const { contracts } = enforcementOf(policy, agent);
   const matches: SkillGrant[] = [];
@@ -102,7 +103,7 @@ function authorizeByContract(context: PolicyContext, content: MessageContent): S
     const { allowed, rule } = decide(policy.index, subject, { agent, action: 'send', skill });
     // Skip a skill that no rule allows for this caller, so that the refusal does not reveal its contract.
     if (rule?.effect !== 'allow') continue;
-    const why = contract.check(content);
+    const why = yield* contract.check(content);
     if (why !== undefined) {
       if (allowed) violations.push({ skill, why });
       continue;

@@ -29,6 +29,11 @@ const CHARACTERS_PER_TOKEN = 4;
 /** Keeps sums exact, whatever an agent claims. */
 const MAX_REPORT = 1e9;
 
+/** The paths in an event's metadata that a `TokenCounter` reads. */
+export function usageFieldsOf(usagePath: readonly string[] | undefined): (readonly string[])[] {
+  return [usagePath ?? ADK_PATH, ['adk_partial']];
+}
+
 export function tokensOf(sentLength: number, { received, reported }: TokenCount): number {
   return reported ?? Math.ceil((sentLength + received) / CHARACTERS_PER_TOKEN);
 }

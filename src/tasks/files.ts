@@ -4,7 +4,7 @@ import type { Log } from '../core/log.ts';
 import { bareHost, isLoopback } from '../core/network.ts';
 
 /** Ends at any character that can delimit a URL in prose, Markdown or JSON. */
-const REST_OF_PATH = /[^\s"'`<>()[\]{}|*,;#\\]{0,512}/;
+const REST_OF_PATH = /[^\s\p{Cc}\p{Cs}"'`<>()[\]{}|*,;#\\]{0,512}/u;
 
 /** The agent chooses the paths, so the number that are logged and remembered needs a limit. */
 const MAX_MISSING_ROUTES = 20;
@@ -34,6 +34,8 @@ export interface AgentLocation {
 export class AgentFiles {
   /** The routes that the agent's file URLs have needed, and that are not declared. */
   readonly missingRoutes = new Set<string>();
+  /** How the path of a file that has an owner can begin. */
+  readonly ownedPrefixes: readonly string[];
   /** A path under a route whose files have owners, as far as it can be told apart from the text around it. */
   readonly #mention: RegExp | undefined;
   readonly #gatewayHosts: readonly string[];
@@ -44,10 +46,11 @@ export class AgentFiles {
     private readonly log: Log,
   ) {
     this.#gatewayHosts = [agent.publicBase, agent.hostBase].map((base) => new URL(base).host);
-    const starts = routes
+    this.ownedPrefixes = routes
       .filter((route) => isOwned(route, ''))
-      .map(({ path }) => (path.endsWith('*') ? path.slice(0, -1) : `${path}?`).replace(/[.?]/g, '\\$&'));
-    this.#mention = starts.length > 0 ? new RegExp(`(?:${starts.join('|')})${REST_OF_PATH.source}`, 'g') : undefined;
+      .map(({ path }) => (path.endsWith('*') ? path.slice(0, -1) : `${path}?`));
+    const starts = this.ownedPrefixes.map((prefix) => prefix.replace(/[.?]/g, '\\$&'));
+    this.#mention = starts.length > 0 ? new RegExp(`(?:${starts.join('|')})${REST_OF_PATH.source}`, 'gu') : undefined;
   }
 
   /** The file at this URL, if it is under a declared route. */
@@ -80,10 +83,13 @@ export class AgentFiles {
     return this.agent.publicBase + pathname + search + hash;
   }
 
-  /** The file paths that appear anywhere in a value's text. The result is the same for a URL and for text that quotes it. */
-  mentionsIn(value: unknown): string[] {
-    const found = this.#mention && JSON.stringify(value).match(this.#mention);
-    return found ? [...new Set(found.map((mention) => mention.replace(/[.:!?]{1,8}$/, '')))] : [];
+  /** The file paths that appear anywhere in a text. The result is the same for a URL and for text that quotes it. */
+  mentionsIn(text: string, max = Number.POSITIVE_INFINITY): string[] {
+    const found = new Set<string>();
+    for (const [mention] of this.#mention ? text.matchAll(this.#mention) : []) {
+      if (found.add(mention.replace(/[.:!?]{1,8}$/, '')).size >= max) break;
+    }
+    return [...found];
   }
 
   isPublic(text: string): boolean {

@@ -171,8 +171,10 @@ function taskNotFound(id: string, record: OwnerRecord | undefined): Refusal {
 
 /** The edits that put the ids which a caller chose back into a reply. */
 export function restoreChosenIds(refs: readonly FieldRef[], aliases: Aliases | undefined): Edit[] {
-  return refs.flatMap(({ value, path }) => {
+  const edits: Edit[] = [];
+  for (const { value, path } of refs) {
     const chosen = aliases?.get(value);
-    return chosen === undefined ? [] : { path, value: chosen };
-  });
+    if (chosen !== undefined) edits.push({ path, value: chosen });
+  }
+  return edits;
 }

@@ -48,8 +48,8 @@ export interface DeliveryHooks {
   stillAllowed(owner: WebhookOwner): boolean;
   /** Puts back the ids that the caller chose. It is not called for a signed body. */
   restore(owner: WebhookOwner, body: Buffer): Promise<Buffer>;
-  /** Throws a refusal if a signed body must not be delivered as it is. */
-  checkSigned(owner: WebhookOwner, body: Buffer): void;
+  /** Rejects with a refusal if a signed body must not be delivered as it is. */
+  checkSigned(owner: WebhookOwner, body: Buffer): Promise<void>;
 }
 
 /** Where relay URLs are served: this, and then the relay id. */
@@ -167,7 +167,7 @@ export class Webhooks {
     if (method !== 'POST' && challenge === null) throw new Refusal('unknown_route', 'a webhook takes only a POST');
 
     let body = method === 'POST' ? await notification.body(owner) : null;
-    if (body !== null && isBodySigned(headers)) hooks.checkSigned(owner, body);
+    if (body !== null && isBodySigned(headers)) await hooks.checkSigned(owner, body);
     else if (body !== null) body = await hooks.restore(owner, body);
     // Nothing is awaited between these checks and the call, so no reload can come between them.
     if (!hooks.stillAllowed(owner)) {

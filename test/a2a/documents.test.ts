@@ -3,18 +3,23 @@ import { A2AService } from '@a2a-js/sdk/server/grpc';
 import fc from 'fast-check';
 import { describe, expect, it } from 'vitest';
 import { JsonDocument } from '../../src/a2a/json.ts';
-import { encodeMessage, ProtoDocument, VALUE } from '../../src/a2a/protobuf.ts';
+import { ProtoDocument } from '../../src/a2a/proto-document.ts';
+import { encodeMessage, VALUE } from '../../src/a2a/protobuf.ts';
+import { unpaced } from '../../src/core/work.ts';
 import { field, framed, GRPC_10, member, readGrpc } from './fixtures.ts';
 
-const check = (text: string, depth = 64) => JsonDocument.check(Buffer.from(text), depth);
+const check = (text: string, depth = 64) => unpaced(JsonDocument.check(Buffer.from(text), depth));
+const checkValue = (bytes: Uint8Array) => unpaced(ProtoDocument.check(Buffer.from(bytes), VALUE, 64));
 
 describe('JSON', () => {
   it('changes only the bytes that an edit names', () => {
     const text = '{ "n": 9007199254740993, "f": 1.0e+2,\n"list": [ {"u": "a"}, {"u" : "b"} ], "\\u0069d": "\\u00e9" }';
-    const edited = check(text).edit([
-      { path: ['id'], value: 'say "hi"' },
-      { path: ['list', 1, 'u'], value: 'c' },
-    ]);
+    const edited = unpaced(
+      check(text).edit([
+        { path: ['id'], value: 'say "hi"' },
+        { path: ['list', 1, 'u'], value: 'c' },
+      ]),
+    );
     expect(edited.toString()).toBe(text.replace('"b"', '"c"').replace('"\\u00e9"', '"say \\"hi\\""'));
   });
 
@@ -24,11 +29,11 @@ describe('JSON', () => {
     ['{"a":{ }}', '{"a":{ "b":"x"}}'],
     ['{"a":{"c":1.50}}', '{"a":{"c":1.50,"b":"x"}}'],
   ])('adds a member to %s', (text, expected) => {
-    expect(String(check(text).edit([{ path: ['a', 'b'], value: 'x' }]))).toBe(expected);
+    expect(String(unpaced(check(text).edit([{ path: ['a', 'b'], value: 'x' }])))).toBe(expected);
   });
 
   it('gives the items of a list as they were written', () => {
-    expect(check('{"a":[ 1e400 , {"b" :2} ]}').slice(['a']).map(String)).toEqual(['1e400', '{"b" :2}']);
+    expect(unpaced(check('{"a":[ 1e400 , {"b" :2} ]}').slice(['a'])).map(String)).toEqual(['1e400', '{"b" :2}']);
   });
 
   it('finds a repeated key however it is escaped, and is not misled by what strings hold', () => {
@@ -59,11 +64,13 @@ describe('protobuf', () => {
     const metadata = field(6, member('skill', 'old'), note, inStruct!);
     const { decoded } = send(field(2, field(2, 'old'), ...parts, metadata, inMessage!), top!);
 
-    const edited = decoded.document.edit([
-      { path: ['message', 'contextId'], value: 'new' },
-      { path: ['message', 'parts', 1, 'url'], value: 'http://new/' },
-      { path: ['message', 'metadata', 'skill'], value: 'new' },
-    ]);
+    const edited = unpaced(
+      decoded.document.edit([
+        { path: ['message', 'contextId'], value: 'new' },
+        { path: ['message', 'parts', 1, 'url'], value: 'http://new/' },
+        { path: ['message', 'metadata', 'skill'], value: 'new' },
+      ]),
+    );
     for (const kept of [top, inMessage, inPart, inStruct, note]) expect(edited.includes(kept!)).toBe(true);
     expect(edited.includes('old')).toBe(false);
     expect(SendMessageRequest.toJSON(A2AService.sendMessage.requestDeserialize(edited))).toEqual({
@@ -89,11 +96,11 @@ describe('protobuf', () => {
 
   it('counts a list as one level, as JSON does', () => {
     const nested = (levels: number) => encodeMessage(JSON.parse('['.repeat(levels) + ']'.repeat(levels)), VALUE);
-    expect(JSON.stringify(new ProtoDocument(nested(60), VALUE, 64).value)).toHaveLength(120);
-    expect(() => new ProtoDocument(nested(70), VALUE, 64)).toThrow('nests deeper than 64');
+    expect(JSON.stringify(checkValue(nested(60)).value)).toHaveLength(120);
+    expect(() => checkValue(nested(70))).toThrow('nests deeper than 64');
   });
 
   it('reads a value of an unknown kind as null, as agents do', () => {
-    expect(new ProtoDocument(field(9, 1), VALUE).value).toBeNull();
+    expect(checkValue(field(9, 1)).value).toBeNull();
   });
 });

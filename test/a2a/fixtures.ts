@@ -8,6 +8,7 @@ import { grpcServerCodec } from '../../src/bindings/grpc.ts';
 import { JsonRpcServerCodec } from '../../src/bindings/jsonrpc.ts';
 import { RestServerCodec } from '../../src/bindings/rest.ts';
 import { Refusal } from '../../src/core/refusal.ts';
+import { unpaced } from '../../src/core/work.ts';
 import { checkPath, checkQuery } from '../../src/gateway/http/request-check.ts';
 
 export const GRPC_10 = '/lf.a2a.v1.A2AService/';
@@ -22,7 +23,7 @@ const labelKeys = new LabelKeys(LABEL_KEYS);
 function read(wire: ServerCodec, given: Partial<BindingRequest>, body: string | Uint8Array) {
   const usual = { method: 'POST', path: '', query: '', contentType: 'application/json', version: undefined };
   const offer = { endpoints, methods: new Map(), maxDepth: 64 };
-  const decoded = wire.decode({ ...usual, ...given, body: Buffer.from(body) }, offer);
+  const decoded = unpaced(wire.decode({ ...usual, ...given, body: Buffer.from(body) }, offer));
   return { decoded, call: readCall(decoded, { labelKeys, labels: [], maxReferences: 100 }) };
 }
 

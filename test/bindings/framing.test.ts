@@ -31,7 +31,7 @@ describe('Server-Sent Events', () => {
     const property = fc.property(fc.array(event), fc.constantFrom('\n', '\r\n', '\r'), sizes, (events, end, chunks) => {
       const lines = events.flatMap(({ before, data }) => [...before, ...data.map((text) => `data: ${text}`), '']);
       const bytes = Buffer.from(lines.map((text) => text + end).join(''));
-      const payloads = events.map(({ data }) => data.join('\n')).filter(Boolean);
+      const payloads = events.map(({ data }) => Buffer.from(data.join('\n'))).filter(({ length }) => length > 0);
       expect(split(new SseFraming(), bytes, chunks)).toEqual({ bytes, payloads });
     });
     fc.assert(property, { seed: 1, numRuns: 500 });
@@ -49,7 +49,7 @@ describe('Server-Sent Events', () => {
   it('lets an event go as soon as it is complete', () => {
     const framing = new SseFraming();
     expect(framing.push(Buffer.from('data: 1\r\n'))).toEqual([]);
-    expect(framing.push(Buffer.from('\r'))).toMatchObject([{ payload: '1' }]);
+    expect(framing.push(Buffer.from('\r'))).toMatchObject([{ payload: Buffer.from('1') }]);
   });
 
   it("keeps an event's other fields when its data is replaced", () => {

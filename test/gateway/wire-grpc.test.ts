@@ -121,7 +121,12 @@ describe('messages', () => {
     ['a message that would be merged', framed(field(2, field(3, 'B')), HELLO), 'parse_error', 'message is given twice'],
     ['a repeated id', framed(field(2, field(3, 'B'), field(3, ''))), 'parse_error', 'taskId is given twice'],
     ['an id of the wrong type', framed(field(2, field(3, 7))), 'parse_error', 'wrong wire type'],
-    ['an id that is not UTF-8', framed(field(2, field(3, Buffer.of(0xff)))), 'parse_error', 'utf-8'],
+    [
+      'an id that is not UTF-8',
+      framed(field(2, field(3, Buffer.of(0xff)))),
+      'parse_error',
+      'taskId is not valid UTF-8',
+    ],
     ['another tenant', framed(field(1, 'south'), HELLO), 'invalid_params', 'tenant is "south"'],
     ['two messages', Buffer.concat([framed(HELLO), framed(HELLO)]), 'invalid_request', 'exactly one whole'],
     ['half a message', framed(HELLO).subarray(0, 8), 'invalid_request', 'exactly one whole'],

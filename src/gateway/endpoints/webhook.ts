@@ -1,15 +1,26 @@
 import { JsonDocument } from '../../a2a/json.ts';
-import { eventRefs, readTaskEvent, type TaskEvent } from '../../a2a/read-reply.ts';
+import { readTaskEvent, type TaskEvent } from '../../a2a/read-reply.ts';
+import { pick } from '../../a2a/unparsed.ts';
 import { hasValidCredential } from '../../config/registry.ts';
 import { orgOf } from '../../core/caller.ts';
-import { isObject } from '../../core/json.ts';
+import { Refusal } from '../../core/refusal.ts';
+import { inBatches, paced, type Work } from '../../core/work.ts';
 import { couldAllow } from '../../policy/decide.ts';
 import { restoreChosenIds } from '../../tasks/ownership.ts';
 import type { WebhookOwner } from '../../tasks/webhooks.ts';
 import { partyOf } from '../capacity/party.ts';
 import type { RequestContext } from '../context.ts';
 import { publishFiles, refuseAgentAddress } from '../owned-files.ts';
-import type { Snapshot } from '../snapshot.ts';
+import type { Agent } from '../snapshot.ts';
+
+/** An event is about one task in one context, and those ids come first. Each distinct id costs a look-up in the store. */
+const MAX_DISTINCT_IDS = 100;
+
+interface Notification {
+  readonly document: JsonDocument;
+  readonly event: TaskEvent;
+  readonly distinctIds: ReadonlySet<string>;
+}
 
 /** `/hooks/<id>`: relays an agent's push notification to a caller's webhook. */
 export async function serveWebhook(context: RequestContext, id: string): Promise<void> {
@@ -36,10 +47,11 @@ export async function serveWebhook(context: RequestContext, id: string): Promise
         const access = { agent, action: 'push', skill, tasks: foreignTask?.reach } as const;
         return hasValidCredential(entry, services.clock()) && couldAllow(policy.index, entry, access);
       },
-      restore: (owner, sent) => readNotification(snapshot, owner, sent),
-      checkSigned({ agent: name }, sent) {
-        const [agent, parsed] = [agents.get(name), parseNotification(sent)];
-        if (agent && parsed) refuseAgentAddress(agent, eventRefs(parsed.event).files);
+      restore: (owner, sent) => readNotification(context, owner, sent),
+      async checkSigned({ agent: name }, sent) {
+        const agent = agents.get(name);
+        const parsed = agent && (await paced(parseNotification(sent, agent), request));
+        if (agent && parsed) await inBatches(parsed.event.files, request, (files) => refuseAgentAddress(agent, files));
       },
     },
   );
@@ -49,11 +61,12 @@ export async function serveWebhook(context: RequestContext, id: string): Promise
 
 /** Counts a notification's tokens, restores the ids that the caller chose, and points file URLs at the gateway. */
 async function readNotification(
-  { agents, quotas }: Snapshot,
+  { snapshot: { agents, quotas }, request }: RequestContext,
   { agent: name, caller, skill, foreignTask }: WebhookOwner,
   body: Buffer,
 ): Promise<Buffer> {
-  const [agent, parsed] = [agents.get(name), parseNotification(body)];
+  const agent = agents.get(name);
+  const parsed = agent && (await paced(parseNotification(body, agent), request));
   if (!agent || !parsed) return body;
   const { document, event } = parsed;
   const owner = foreignTask ? foreignTask.owner : caller;
@@ -61,27 +74,31 @@ async function readNotification(
   const tasks = await agent.owners.findTask(agent.endpoints, event.taskId ?? '');
   if (tasks.some((task) => task && task.owner === owner)) await quotas.observeTask(name, event);
 
-  const { ids, files } = eventRefs(event);
-  const unique = [...new Set(ids.map((ref) => ref.value))];
+  const { ids, files } = event;
+  const unique = [...parsed.distinctIds];
   const records = await agent.owners.find(unique.map((id) => agent.owners.key('alias', '', id)));
   const aliases = unique.flatMap((id, index) => {
     const alias = records[index];
     return alias?.owner === caller && alias.chosen !== undefined ? [[id, alias.chosen] as const] : [];
   });
-  const published = await publishFiles(agent, files, owner === undefined ? undefined : { owner, skill });
+  const published = await publishFiles(agent, files, owner === undefined ? undefined : { owner, skill }, request);
   const edits = [...restoreChosenIds(ids, new Map(aliases)), ...published];
-  return edits.length > 0 ? document.edit(edits) : body;
+  return edits.length > 0 ? paced(document.edit(edits), request) : body;
 }
 
 /** Returns `undefined` if the body is not a task event. A2A does not say what a notification holds. */
-function parseNotification(body: Buffer): { document: JsonDocument; event: TaskEvent } | undefined {
-  let document: JsonDocument;
+function* parseNotification(body: Buffer, { usageFields }: Agent): Work<Notification | undefined> {
+  const distinctIds = new Set<string>();
+  const wantsId = (id: string): boolean =>
+    (distinctIds.size < MAX_DISTINCT_IDS ? distinctIds.add(id) : distinctIds).has(id);
   try {
-    document = JsonDocument.parse(body);
-  } catch {
+    const document = yield* JsonDocument.parse(body);
+    const event =
+      (yield* readTaskEvent(document.value, [], { usageFields, wantsId })) ??
+      (yield* readTaskEvent((yield* pick(document.value, ['result']))?.result, ['result'], { usageFields, wantsId }));
+    return event && { document, event, distinctIds };
+  } catch (error) {
+    if (error instanceof RangeError) throw new Refusal('too_large', `the notification is refused: ${error.message}`);
     return undefined;
   }
-  const { value } = document;
-  const event = readTaskEvent(value, []) ?? (isObject(value) ? readTaskEvent(value.result, ['result']) : undefined);
-  return event && { document, event };
 }

@@ -1,17 +1,27 @@
 import { BinaryReader, BinaryWriter, WireType } from '@bufbuild/protobuf/wire';
 import type { Document, Edit } from '../../a2a/document.ts';
-import { isObject, type Path } from '../../core/json.ts';
+import { findStrings } from '../../a2a/unparsed.ts';
+import type { Work } from '../../core/work.ts';
 import type { Aliases } from '../../tasks/ownership.ts';
 import type { ReplyHeaders } from '../../upstream/transport.ts';
 
 const DETAILS = 'grpc-status-details-bin';
 /** The number of `message` in google.rpc.Status. */
 const STATUS_MESSAGE = 2;
+/** A chosen id can be far longer than the id that it replaces. So it goes into only this many strings, of this length. */
+const MAX_RESTORED = 100;
+const MAX_RESTORED_LENGTH = 16 * 1024;
 
 /** Puts the ids that the caller chose back into an agent's JSON error. Returns `undefined` if it names none. */
-export function restoreInError(document: Document, aliases: Aliases | undefined): Buffer | undefined {
-  const edits = aliases ? editsIn(document.value, [], aliases) : [];
-  return edits.length > 0 ? document.edit(edits) : undefined;
+export function* restoreInError(document: Document, aliases: Aliases | undefined): Work<Buffer | undefined> {
+  if (!aliases) return undefined;
+  const edits: Edit[] = [];
+  yield* findStrings(document.value, [...aliases.keys()], (text, path) => {
+    if (path && edits.length < MAX_RESTORED && text.length <= MAX_RESTORED_LENGTH) {
+      edits.push({ path: [...path], value: restore(text, aliases) });
+    }
+  });
+  return edits.length > 0 ? yield* document.edit(edits) : undefined;
 }
 
 /** The same for an error in gRPC's trailers. It has two copies of the message, and clients require them to be equal. */
@@ -26,14 +36,6 @@ export function restoreInTrailers(trailers: ReplyHeaders, aliases: Aliases | und
 
 function restore(text: string, aliases: Aliases, encode: (chosen: string) => string = String): string {
   return [...aliases].reduce((result, [id, chosen]) => result.replaceAll(id, () => encode(chosen)), text);
-}
-
-function editsIn(value: unknown, path: Path, aliases: Aliases): Edit[] {
-  if (Array.isArray(value)) return value.flatMap((item, index) => editsIn(item, [...path, index], aliases));
-  if (isObject(value)) return Object.entries(value).flatMap(([key, item]) => editsIn(item, [...path, key], aliases));
-  if (typeof value !== 'string') return [];
-  const restored = restore(value, aliases);
-  return restored === value ? [] : [{ path, value: restored }];
 }
 
 function restoreInStatus(status: Buffer, aliases: Aliases): Buffer {

@@ -3,6 +3,7 @@ import type { DecodedResponse } from '../../bindings/binding.ts';
 import { CLIENT_CODECS } from '../../bindings/codecs.ts';
 import type { Frame } from '../../bindings/framing.ts';
 import type { Config } from '../../config/config.ts';
+import { paced } from '../../core/work.ts';
 import type { ReplyHeaders } from '../../upstream/transport.ts';
 import type { InFlightRequest } from '../in-flight.ts';
 import { badReply } from './errors.ts';
@@ -27,16 +28,17 @@ export async function fetchReply(
   dialect: Dialect,
 ): Promise<AgentReply> {
   let frame: Frame | undefined;
+  let decoded: DecodedResponse | undefined;
   let reply: AgentReply | undefined;
   await forward(inFlight, config, request, {
     onHead: () => false,
-    onFrame: (next) => void (frame = next),
-    onEnd(head, trailers) {
+    async onFrame(next, { status }) {
+      frame = next;
       const codec = CLIENT_CODECS[dialect.binding];
-      const decoded =
-        frame?.payload === undefined
-          ? undefined
-          : codec.decodeResponse(frame.payload, head.status, request.operation, dialect);
+      decoded =
+        next.payload && (await paced(codec.decodeResponse(next.payload, status, request.operation, dialect), inFlight));
+    },
+    onEnd(head, trailers) {
       const failed = decoded?.failed === true || (trailers?.['grpc-status'] ?? '0') !== '0';
       reply = { ...head, trailers, frame, decoded, failed };
     },

@@ -1,11 +1,13 @@
-import { type Call, isTerminal, type TaskState } from '../../a2a/call.ts';
+import { type Call, type FieldRef, isTerminal, type TaskState } from '../../a2a/call.ts';
 import type { Edit } from '../../a2a/document.ts';
 import type { Dialect, Operation } from '../../a2a/operations.ts';
-import { eventRefs, pushConfigRefs, readTaskEvent, type TaskEvent } from '../../a2a/read-reply.ts';
+import { pushConfigRefs, readTaskEvent, type TaskEvent } from '../../a2a/read-reply.ts';
+import { parsed } from '../../a2a/unparsed.ts';
 import type { DecodedResponse } from '../../bindings/binding.ts';
 import { CLIENT_CODECS } from '../../bindings/codecs.ts';
 import { decodeCard } from '../../cards/proto.ts';
 import { asRefusal, type Refusal } from '../../core/refusal.ts';
+import { inBatches, paced, type Work } from '../../core/work.ts';
 import type { Reservation } from '../../quota/reservation.ts';
 import type { StoreWrite } from '../../store/store.ts';
 import { OwnerRecorder } from '../../tasks/owner-recorder.ts';
@@ -48,22 +50,29 @@ export class ReplyInspector {
   }
 
   /** If it returns a promise, the frame must not be passed on before that resolves. */
-  inspect(bytes: Buffer | string, { status, instance }: ReplyHead): Edited | Promise<Edited> {
+  inspect(bytes: Buffer, head: ReplyHead): Edited | Promise<Edited> {
+    return paced(this.#inspect(bytes, head), this.call.context.request) as Edited | Promise<Edited>;
+  }
+
+  *#inspect(bytes: Buffer, { status, instance }: ReplyHead): Work<Edited | Promise<Edited>> {
     const { dialect } = this.agentSide;
-    const reply = CLIENT_CODECS[dialect.binding].decodeResponse(bytes, status, this.#operation, dialect);
+    const { context, agent, ownership } = this.call;
+    const { aliases } = ownership;
+    const reply = yield* CLIENT_CODECS[dialect.binding].decodeResponse(bytes, status, this.#operation, dialect);
     if (reply.failed) {
-      this.call.context.request.record.outcome = 'agent_error';
-      return restoreInError(reply.document, this.call.ownership.aliases);
+      context.request.record.outcome = 'agent_error';
+      return yield* restoreInError(reply.document, aliases);
     }
     switch (this.#operation.reply) {
       case 'event':
       case 'task': {
-        const event = readTaskEvent(reply.result, reply.path);
+        const options = { usageFields: agent.usageFields, wantsId: aliases && ((id: string) => aliases.has(id)) };
+        const event = yield* readTaskEvent(reply.result, reply.path, options);
         return event && this.#onEvent(event, reply, instance);
       }
       case 'pushConfig':
       case 'pushConfigs':
-        return this.#restoreWebhooks(reply);
+        return this.#restoreWebhooks(reply, yield* pushConfigRefs(reply.result, reply.path));
       case 'card':
         return this.#publishCard(reply, bytes);
       default:
@@ -130,10 +139,10 @@ export class ReplyInspector {
         if (this.overBudget) this.#cancel(owner ?? { owner: caller.id });
       }
     }
-    const { ids, files } = eventRefs(event);
+    const { ids, files } = event;
     const edits = restoreChosenIds(ids, ownership.aliases);
-    if (files.length === 0) return applyEdits(reply, edits);
-    return publishFiles(agent, files, owner).then((more) => applyEdits(reply, [...edits, ...more]));
+    if (files.length === 0) return this.#edit(reply, edits);
+    return publishFiles(agent, files, owner, context.request).then((more) => this.#edit(reply, [...edits, ...more]));
   }
 
   #cancel(record: OwnerRecord): void {
@@ -148,24 +157,27 @@ export class ReplyInspector {
       });
   }
 
-  async #restoreWebhooks(reply: DecodedResponse): Promise<Edited> {
-    const { urls, ids } = pushConfigRefs(reply.result, reply.path);
-    const given = await this.call.context.snapshot.webhooks.original(urls.map(({ value }) => value));
-    const edits = urls.flatMap(({ value, path }, index) =>
-      given[index] === value ? [] : { path, value: given[index] ?? '' },
-    );
-    return applyEdits(reply, [...edits, ...restoreChosenIds(ids, this.call.ownership.aliases)]);
+  async #restoreWebhooks(reply: DecodedResponse, { urls, ids }: Record<'urls' | 'ids', FieldRef[]>): Promise<Edited> {
+    const { request, snapshot } = this.call.context;
+    const edits: Edit[] = [];
+    await inBatches(urls, request, async (batch) => {
+      const given = await snapshot.webhooks.original(batch.map(({ value }) => value));
+      for (const [index, { value, path }] of batch.entries()) {
+        if (given[index] !== value) edits.push({ path, value: given[index] ?? '' });
+      }
+    });
+    return this.#edit(reply, [...edits, ...restoreChosenIds(ids, this.call.ownership.aliases)]);
   }
 
-  async #publishCard(reply: DecodedResponse, bytes: Buffer | string): Promise<Edited> {
+  async #publishCard(reply: DecodedResponse, bytes: Buffer): Promise<Edited> {
     const { binding, version } = this.agentSide.dialect;
-    const card = binding === 'grpc' ? decodeCard(bytes as Buffer, version === '1.0' ? version : '0.3') : reply.result;
-    return applyEdits(reply, [
+    const card = binding === 'grpc' ? decodeCard(bytes, version === '1.0' ? version : '0.3') : parsed(reply.result);
+    return this.#edit(reply, [
       { path: reply.path, value: await publishExtendedCard(this.call, card, this.#callerDialect) },
     ]);
   }
-}
 
-function applyEdits({ document }: DecodedResponse, edits: readonly Edit[]): Edited {
-  return edits.length > 0 ? document.edit(edits) : undefined;
+  #edit({ document }: DecodedResponse, edits: readonly Edit[]): Edited | Promise<Edited> {
+    return edits.length > 0 ? paced(document.edit(edits), this.call.context.request) : undefined;
+  }
 }

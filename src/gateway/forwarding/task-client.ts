@@ -2,12 +2,13 @@ import { isTerminal } from '../../a2a/call.ts';
 import type { Endpoint } from '../../a2a/card.ts';
 import { wireMethod } from '../../a2a/operations.ts';
 import { readTaskEvent, type TaskEvent } from '../../a2a/read-reply.ts';
+import { pick } from '../../a2a/unparsed.ts';
 import { ANONYMOUS_PRINCIPAL } from '../../authn/principal.ts';
 import { CLIENT_CODECS } from '../../bindings/codecs.ts';
 import { orgOf } from '../../core/caller.ts';
 import { SECOND } from '../../core/clock.ts';
-import { isObject } from '../../core/json.ts';
 import { GRPC_CODES, REASONS } from '../../core/refusal.ts';
+import { paced, type Work } from '../../core/work.ts';
 import type { OwnerRecord } from '../../tasks/owners.ts';
 import { partyOf } from '../capacity/party.ts';
 import type { RequestContext } from '../context.ts';
@@ -26,6 +27,11 @@ interface Task {
   readonly endpoint: Endpoint;
 }
 
+interface TaskAnswer {
+  readonly event: TaskEvent | undefined;
+  readonly isNotFound: boolean;
+}
+
 /** The calls that the gateway itself makes about a task, on behalf of the task's owner. Each has an audit line. */
 export class AgentTaskClient {
   constructor(
@@ -35,7 +41,7 @@ export class AgentTaskClient {
 
   /** Returns whether the agent says that the task has ended. */
   async cancel(task: Task, timeoutMs?: number): Promise<boolean> {
-    const event = eventIn(await this.#call('CancelTask', task, timeoutMs));
+    const { event } = await this.#call('CancelTask', task, timeoutMs);
     if (event) await this.context.snapshot.quotas.observeTask(this.agent.name, event);
     return isTerminal(event?.state);
   }
@@ -49,14 +55,13 @@ export class AgentTaskClient {
     if (!record || !endpoint) return true;
 
     const task = { id, record, endpoint };
-    const reply = await this.#call('GetTask', task, HAS_ENDED_TIMEOUT_MS);
-    const event = eventIn(reply);
-    if (!event) return isTaskNotFound(reply, endpoint);
+    const { event, isNotFound } = await this.#call('GetTask', task, HAS_ENDED_TIMEOUT_MS);
+    if (!event) return isNotFound;
     const overBudget = await this.context.snapshot.quotas.observeTask(name, event);
     return isTerminal(event.state) || (overBudget !== undefined && this.cancel(task, HAS_ENDED_TIMEOUT_MS));
   }
 
-  async #call(name: 'GetTask' | 'CancelTask', task: Task, timeoutMs: number | undefined): Promise<AgentReply> {
+  async #call(name: 'GetTask' | 'CancelTask', task: Task, timeoutMs: number | undefined): Promise<TaskAnswer> {
     const { context, agent } = this;
     const { inFlight, clock, audit } = context.services;
     const { id: taskId, endpoint } = task;
@@ -80,9 +85,10 @@ export class AgentTaskClient {
       const message = { ...encoded, headers: [...encoded.headers, 'x-request-id', record.id, ...identity], instance };
       const { operation } = wireMethod(name, endpoint);
       const reply = await fetchReply(request, context.snapshot.config, { to, operation, message, timeoutMs }, endpoint);
-      Object.assign(record, { status: reply.status, taskState: eventIn(reply)?.state });
+      const answer = await paced(readAnswer(reply, endpoint, agent), request);
+      Object.assign(record, { status: reply.status, taskState: answer.event?.state });
       if (reply.failed) record.outcome = 'agent_error';
-      return reply;
+      return answer;
     } catch (error) {
       throw request.fail(error);
     } finally {
@@ -92,13 +98,16 @@ export class AgentTaskClient {
   }
 }
 
-function eventIn({ decoded }: AgentReply): TaskEvent | undefined {
-  return decoded && !decoded.failed ? readTaskEvent(decoded.result, decoded.path) : undefined;
+function* readAnswer(reply: AgentReply, endpoint: Endpoint, { usageFields }: Agent): Work<TaskAnswer> {
+  const { decoded } = reply;
+  const event =
+    decoded && !decoded.failed ? yield* readTaskEvent(decoded.result, decoded.path, { usageFields }) : undefined;
+  return { event, isNotFound: !event && (yield* isTaskNotFound(reply, endpoint)) };
 }
 
-function isTaskNotFound({ status, trailers, decoded }: AgentReply, { binding }: Endpoint): boolean {
+function* isTaskNotFound({ status, trailers, decoded }: AgentReply, { binding }: Endpoint): Work<boolean> {
   if (binding === 'grpc') return trailers?.['grpc-status'] === String(GRPC_CODES.NOT_FOUND);
   if (binding === 'rest') return status === 404;
-  const error = isObject(decoded?.document.value) ? decoded.document.value.error : undefined;
-  return isObject(error) && error.code === REASONS.task_not_found.jsonRpc;
+  const envelope = yield* pick(decoded?.document.value, ['error']);
+  return (yield* pick(envelope?.error, ['code']))?.code === REASONS.task_not_found.jsonRpc;
 }

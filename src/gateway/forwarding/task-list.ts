@@ -1,13 +1,13 @@
 import type { Call } from '../../a2a/call.ts';
-import type { Edit, RawValue } from '../../a2a/document.ts';
-import { eventRefs, readTaskPage, type TaskEvent } from '../../a2a/read-reply.ts';
+import type { Document, Edit, RawValue } from '../../a2a/document.ts';
+import { type PageEntry, readTaskPage, type TaskEvent } from '../../a2a/read-reply.ts';
 import type { DecodedResponse } from '../../bindings/binding.ts';
 import { CLIENT_CODECS } from '../../bindings/codecs.ts';
-import { isObject } from '../../core/json.ts';
 import { scopeCovers } from '../../core/task-scope.ts';
+import { inBatches, paced, type Work } from '../../core/work.ts';
 import { AGENT_PAGE_SIZE, type AgentPage, listTasks } from '../../tasks/list.ts';
 import { type OwnerRecord, scopeNeeded } from '../../tasks/owners.ts';
-import { restoreChosenIds } from '../../tasks/ownership.ts';
+import { type Aliases, restoreChosenIds } from '../../tasks/ownership.ts';
 import type { ReplyHeaders } from '../../upstream/transport.ts';
 import type { Upstream } from '../../upstream/upstream.ts';
 import { replyHeaders, replyTrailers } from '../http/headers.ts';
@@ -25,11 +25,14 @@ interface Source {
   readonly instance: string | undefined;
 }
 
-interface ListedTask {
-  readonly event: TaskEvent;
-  /** Its position on the agent's page. */
-  readonly index: number;
+interface ListedTask extends PageEntry {
   readonly record: OwnerRecord | undefined;
+}
+
+interface TaskToShow {
+  readonly event: TaskEvent;
+  readonly record: OwnerRecord | undefined;
+  readonly aliases: Aliases;
 }
 
 /** Tells a caller that `totalSize` leaves out tasks that could not be counted. */
@@ -103,86 +106,120 @@ export class TaskList {
     const reply = await fetchReply(context.request, context.snapshot.config, agentRequest, this.agentSide.dialect);
     const { decoded } = reply;
     if (reply.failed) throw new AgentError(reply);
-    if (!isObject(decoded?.result)) throw badReply(agent.name, reply.status, new Error('it holds no list of tasks'));
+    const page = decoded && (await this.#run(readTaskPage(decoded.result, decoded.path)));
+    if (!decoded || !page) throw badReply(agent.name, reply.status, new Error('it holds no list of tasks'));
     this.#lastPage = reply;
 
-    const { tasks, next } = readTaskPage(decoded.result, decoded.path);
-    const visible = await this.#selectVisible(tasks, { upstream, instance });
+    const visible = new Map<string, ListedTask>();
+    await inBatches(page.tasks, context.request, async (batch) => {
+      for (const task of await this.#selectVisible(batch, { upstream, instance })) visible.set(task.id, task);
+    });
     const take = (ids: readonly string[]): Promise<RawValue[]> =>
       this.#take(
         decoded,
         ids.flatMap((id) => visible.get(id) ?? []),
       );
-    return { ids: [...visible.keys()], scanned: tasks.length, next, take };
+    return { ids: [...visible.keys()], scanned: page.size, next: page.next, take };
   }
 
-  async #selectVisible(
-    tasks: readonly (TaskEvent | undefined)[],
-    { upstream, instance }: Source,
-  ): Promise<Map<string, ListedTask>> {
+  async #selectVisible(tasks: readonly PageEntry[], { upstream, instance }: Source): Promise<ListedTask[]> {
     const { context, agent, caller } = this.call;
     const { tenant } = this.outgoing.decoded.call;
-    const records = await agent.owners.find(tasks.map((task) => agent.owners.key('task', tenant, task?.taskId ?? '')));
+    const records = await agent.owners.find(tasks.map((task) => agent.owners.key('task', tenant, task.id)));
     const asked = new Set([...this.#sources.values()].map((source) => source.instance));
-    const visible = new Map<string, ListedTask>();
-    for (const [index, event] of tasks.entries()) {
+    const visible: ListedTask[] = [];
+    for (const [index, task] of tasks.entries()) {
       const record = records[index];
       // Another upstream may have given the same id to another caller's task.
-      if (event?.taskId === undefined || (record && agent.connection.upstreamFor(record.skill) !== upstream)) continue;
+      if (record && agent.connection.upstreamFor(record.skill) !== upstream) continue;
       // Instances that share a database all list every task, so each task is taken from the instance that made it.
       if (record?.instance && record.instance !== instance && asked.has(record.instance)) continue;
       const granted = caller.taskScope(context.snapshot, agent, 'read', record?.skill);
-      if (scopeCovers(granted, scopeNeeded(caller.caller, record))) visible.set(event.taskId, { event, index, record });
+      if (scopeCovers(granted, scopeNeeded(caller.caller, record))) visible.push({ ...task, record });
     }
     return visible;
   }
 
   /** The encoded tasks, as the caller should get them. */
-  async #take({ document, path }: DecodedResponse, wanted: readonly ListedTask[]): Promise<RawValue[]> {
-    const { context, agent, caller } = this.call;
+  async #take(reply: DecodedResponse, wanted: readonly ListedTask[]): Promise<RawValue[]> {
+    const { context, agent } = this.call;
+    const events = await this.#run(this.#read(wanted));
     // A task's tokens are charged however its result is collected.
-    await Promise.all(wanted.map(({ event }) => context.snapshot.quotas.observeTask(agent.name, event)));
-    const edits: Edit[] = [];
-    for (const { event, record } of wanted) {
-      const { ids, files } = eventRefs(event);
-      edits.push(...(await publishFiles(agent, files, record)));
-      if (record?.owner !== caller.id || !record.context || !record.chosenContext) continue;
-      edits.push(...restoreChosenIds(ids, new Map([[record.context, record.chosenContext]])));
+    await Promise.all(events.map(({ event }) => context.snapshot.quotas.observeTask(agent.name, event)));
+    const edits: Edit[][] = [];
+    for (const { event, record, aliases } of events) {
+      edits.push(await publishFiles(agent, event.files, record, context.request), restoreChosenIds(event.ids, aliases));
     }
-    const edited = edits.length > 0 ? this.#decode(document.edit(edits)).document : document;
-    const items = edited.slice([...path, 'tasks']);
+    const items = await this.#run(this.#slice(reply, edits.flat()));
     // Copied, since a slice would keep the whole page in memory.
     const taken = wanted.flatMap(({ index }) => items[index] ?? []).map((item) => Buffer.from(item));
     context.request.holdings.retain(taken.reduce((bytes, item) => bytes + item.length, 0));
     return taken;
   }
 
+  *#read(tasks: readonly ListedTask[]): Work<TaskToShow[]> {
+    const { agent, caller } = this.call;
+    const events: TaskToShow[] = [];
+    for (const { read, record } of tasks) {
+      const aliases = new Map<string, string>();
+      if (record?.owner === caller.id && record.context && record.chosenContext)
+        aliases.set(record.context, record.chosenContext);
+      events.push({
+        event: yield* read({ usageFields: agent.usageFields, wantsId: (id) => aliases.has(id) }),
+        record,
+        aliases,
+      });
+      yield;
+    }
+    return events;
+  }
+
+  *#slice({ document, path }: DecodedResponse, edits: readonly Edit[]): Work<RawValue[]> {
+    const edited = edits.length > 0 ? yield* this.#reread(document, edits) : document;
+    return yield* edited.slice([...path, 'tasks']);
+  }
+
   /** The agent's own result is emptied first, since any of its fields may reveal other callers' tasks. */
-  #answer(fields: Readonly<Record<string, Edit['value']>>, partial: boolean): Promise<void> {
+  async #answer(fields: Readonly<Record<string, Edit['value']>>, partial: boolean): Promise<void> {
     const last = this.#lastPage;
     if (!last?.decoded || !last.frame)
       throw badReply(this.call.agent.name, 0, new Error('no instance was left to ask'));
     const { document, path } = last.decoded;
-    const empty = this.#decode(document.edit([{ path, value: CLIENT_CODECS[this.agentSide.dialect.binding].empty }]));
-    const body = empty.document.edit(Object.entries(fields).map(([name, value]) => ({ path: [...path, name], value })));
+    const empty = await this.#run(
+      this.#reread(document, [{ path, value: CLIENT_CODECS[this.agentSide.dialect.binding].empty }]),
+    );
+    const body = await this.#run(
+      empty.edit(Object.entries(fields).map(([name, value]) => ({ path: [...path, name], value }))),
+    );
     const headers = { ...safeHeaders(last.headers), ...(partial && LOWER_BOUND) };
     const trailers = last.trailers && { 'grpc-status': '0' };
     return this.#send({ ...last, headers, trailers }, last.framing.replace(last.frame, body));
   }
 
-  #relayError(reply: AgentReply): Promise<void> {
+  async #relayError(reply: AgentReply): Promise<void> {
     const { aliases } = this.call.ownership;
     const { headers, trailers, frame, framing, decoded } = reply;
-    const restored = decoded?.failed ? restoreInError(decoded.document, aliases) : undefined;
+    const restored = decoded?.failed ? await this.#run(restoreInError(decoded.document, aliases)) : undefined;
     return this.#send(
       trailers ? { ...reply, headers: safeHeaders(headers), trailers: restoreInTrailers(trailers, aliases) } : reply,
       frame && restored ? framing.replace(frame, restored) : frame?.bytes,
     );
   }
 
-  #decode(bytes: Buffer): DecodedResponse {
+  *#reread(document: Document, edits: readonly Edit[]): Work<Document> {
     const { dialect } = this.agentSide;
-    return CLIENT_CODECS[dialect.binding].decodeResponse(bytes, 200, this.outgoing.decoded.call.operation, dialect);
+    const { operation } = this.outgoing.decoded.call;
+    const bytes = yield* document.edit(edits);
+    return (yield* CLIENT_CODECS[dialect.binding].decodeResponse(bytes, 200, operation, dialect)).document;
+  }
+
+  /** A page that is over one of the readers' limits is the agent's fault. */
+  async #run<T>(work: Work<T>): Promise<T> {
+    try {
+      return await paced(work, this.call.context.request);
+    } catch (error) {
+      throw error instanceof RangeError ? badReply(this.call.agent.name, 200, error) : error;
+    }
   }
 
   async #send({ status, headers, trailers }: AgentReply, bytes: Buffer | undefined): Promise<void> {

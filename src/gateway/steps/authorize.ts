@@ -3,7 +3,8 @@ import type { Call } from '../../a2a/call.ts';
 import type { Action } from '../../a2a/operations.ts';
 import { asRefusal, Refusal } from '../../core/refusal.ts';
 import { scopeCovers } from '../../core/task-scope.ts';
-import { type Authorization, authorize, requireAnyGrant, usableSkills } from '../../policy/authorize.ts';
+import { type Authorization, authorizing, requireAnyGrant, usableSkills } from '../../policy/authorize.ts';
+import { runCheck } from '../../policy/run-check.ts';
 import type { RequestContext } from '../context.ts';
 import type { Agent } from '../snapshot.ts';
 import type { AgentSide, Target } from '../targets/target.ts';
@@ -42,7 +43,7 @@ export function checkGrant(
 
 /** Decides which skill the call counts as, and which rule allows it. A public route has neither. */
 export async function authorizeCall(
-  { snapshot }: RequestContext,
+  { snapshot, request }: RequestContext,
   { agent, isPublic }: Target,
   caller: AuthenticatedCaller,
   call: Call,
@@ -52,7 +53,14 @@ export async function authorizeCall(
   const resource = ownership.task ?? ownership.file;
   const task = resource && { skill: resource.record?.skill, scope: resource.scope };
   const { action } = call.operation;
-  return authorize(snapshot.policy, caller, { agent: agent.name, skills: agent.card.skills, action, call, task });
+  const check = authorizing(snapshot.policy, caller, {
+    agent: agent.name,
+    skills: agent.card.skills,
+    action,
+    call,
+    task,
+  });
+  return runCheck(check, caller.id, request);
 }
 
 /** For a call that stays open: rejects with a refusal if the latest config and card would no longer allow it. */

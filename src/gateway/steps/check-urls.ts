@@ -1,5 +1,6 @@
 import type { Call } from '../../a2a/call.ts';
 import type { Edit } from '../../a2a/document.ts';
+import { paced } from '../../core/work.ts';
 import type { StoreWrite } from '../../store/store.ts';
 import { checkFileUrls } from '../../tasks/addresses.ts';
 import { recordMentions, requireFile } from '../owned-files.ts';
@@ -44,9 +45,13 @@ export async function checkUrls(authorized: AuthorizedCall, call: Call): Promise
     writes.push(agent.owners.put(agent.owners.key('alias', '', id), { owner: caller.id, chosen }));
   }
   if (call.content) {
-    writes.push(
-      ...recordMentions(agent, call.content, foreignTask?.owner ?? caller.id, snapshot.config.limits.references),
+    const mentions = recordMentions(
+      agent,
+      call.content,
+      foreignTask?.owner ?? caller.id,
+      snapshot.config.limits.references,
     );
+    writes.push(...(await paced(mentions, context.request)));
   }
   return { edits, writes };
 }

@@ -1,4 +1,5 @@
 import type { Call } from '../../a2a/call.ts';
+import { jsonLength } from '../../a2a/unparsed.ts';
 import type { Reservation } from '../../quota/reservation.ts';
 import type { HasEnded } from '../../quota/running-tasks.ts';
 import type { SentMessage } from '../../quota/token-account.ts';
@@ -34,7 +35,7 @@ function describeMessage({ content, operation, context }: Call): SentMessage | u
   let length = 0;
   for (const part of content.parts) {
     if (part.kind === 'text') length += part.text.length;
-    else if (part.kind === 'data') length += JSON.stringify(part.data ?? '').length;
+    else if (part.kind === 'data') length += jsonLength(part.data ?? '');
   }
   return { length, isBlocking: content.waits && !operation.streams, namesContext: context !== undefined };
 }

@@ -4,6 +4,7 @@ import { invalidParams } from '../../a2a/fields.ts';
 import type { Binding } from '../../a2a/operations.ts';
 import { readCall } from '../../a2a/read-request.ts';
 import { quote, Refusal } from '../../core/refusal.ts';
+import { paced, type Work } from '../../core/work.ts';
 import type { RequestContext } from '../context.ts';
 import { SKILL_HEADER } from '../http/headers.ts';
 import type { Agent } from '../snapshot.ts';
@@ -15,16 +16,27 @@ export function a2aTarget(context: RequestContext, agent: Agent, binding: Bindin
   if (!agent.endpoints.some((endpoint) => endpoint.binding === binding)) {
     throw new Refusal('unknown_route', `${agent.name} does not offer this binding; its card lists those that it does`);
   }
-  return { agent, isPublic: false, action: undefined, decode: (body) => decode(context, agent, binding, path, body) };
+  return {
+    agent,
+    isPublic: false,
+    action: undefined,
+    decode: (body) => paced(decode(context, agent, binding, path, body), context.request),
+  };
 }
 
-function decode(context: RequestContext, agent: Agent, binding: Binding, path: string, body: Buffer): DecodedCall {
+function* decode(
+  context: RequestContext,
+  agent: Agent,
+  binding: Binding,
+  path: string,
+  body: Buffer,
+): Work<DecodedCall> {
   const { request, snapshot } = context;
   const { method, record } = request;
   const query = snapshot.credentialFilter.query(request.query, agent);
   const contentType = request.header('content-type') ?? '';
   const version = request.header('a2a-version');
-  const decoded = request.codec.decode({ method, path, query, body, contentType, version }, agent);
+  const decoded = yield* request.codec.decode({ method, path, query, body, contentType, version }, agent);
   const { operation, dialect } = decoded;
   record.operation = operation.name;
   record.version = dialect.version;

@@ -1,5 +1,6 @@
 import { createScanner } from 'jsonc-parser';
 import type { Call } from '../../a2a/call.ts';
+import { STEP_BYTES } from '../../a2a/document.ts';
 import { normalizeKey } from '../../a2a/fields.ts';
 import { withQuery } from '../../bindings/binding.ts';
 import { isGrpcMethod } from '../../bindings/grpc.ts';
@@ -8,12 +9,16 @@ import { mayBeRestCall } from '../../bindings/rest.ts';
 import { withoutTrailingSlash } from '../../cards/urls.ts';
 import type { RouteConfig } from '../../config/schema/agent.ts';
 import { Refusal } from '../../core/refusal.ts';
+import { paced, type Work } from '../../core/work.ts';
 import { isOwned } from '../../tasks/files.ts';
 import type { RequestContext } from '../context.ts';
 import type { Agent } from '../snapshot.ts';
 import type { Target } from './target.ts';
 
 const CARD_PATH = /\/(?:\.well-known\/agent(?:-card)?\.json|authenticatedExtendedCard)$/i;
+
+/** A key that agents read as `method` has these letters, unless it is written with escapes. */
+const MAY_SPELL_METHOD = /\\|m[_-]*e[_-]*t[_-]*h/i;
 
 /** A route's request is not read, so it names no task, skill or URL. Its refusals are those of HTTP+JSON. */
 const ROUTE_CALL: Omit<Call, 'operation'> = {
@@ -43,8 +48,8 @@ export function routeTarget(context: RequestContext, agent: Agent, route: RouteC
     agent,
     isPublic: route.public,
     action,
-    decode(body) {
-      if (body.length > 0) refuseA2aBody(agent, body, request.header('content-type') ?? '');
+    async decode(body) {
+      if (body.length > 0) await paced(refuseA2aBody(agent, body, request.header('content-type') ?? ''), request);
       return {
         call: { ...ROUTE_CALL, operation: { name: 'Route', action, streams, subject: 'extension', reply: 'opaque' } },
         file: isOwned(route, url) ? url : undefined,
@@ -68,23 +73,29 @@ function refuseA2aPath({ card, name }: Agent, path: string): void {
 }
 
 /** Some agents answer JSON-RPC at any path, with any content type, and ignore whatever follows the call. */
-function refuseA2aBody(agent: Agent, body: Buffer, contentType: string): void {
+function* refuseA2aBody(agent: Agent, body: Buffer, contentType: string): Work<void> {
   // Without its NUL bytes, ASCII text in UTF-16 or UTF-32 is readable too.
-  const text = body.toString('latin1').replaceAll('\0', '');
-  if (containsCall(text, agent) || /charset=(?!"?utf-?8)/i.test(contentType)) {
+  let text = '';
+  for (let at = 0; at < body.length; at += STEP_BYTES) {
+    text += body.toString('latin1', at, at + STEP_BYTES).replaceAll('\0', '');
+    yield;
+  }
+  if ((yield* containsCall(text, agent)) || /charset=(?!"?utf-?8)/i.test(contentType)) {
     throw new Refusal('invalid_request', 'a declared route takes no A2A call, and no charset but UTF-8');
   }
 }
 
 /** Whether a top-level object has an A2A or extension `method`. It scans tokens, so any depth of nesting is safe. */
-function containsCall(text: string, { methods }: Agent): boolean {
-  if (!/^[^ -~]{0,4}\s*[[{]/.test(text)) return false;
+function* containsCall(text: string, { methods }: Agent): Work<boolean> {
+  if (!/^[^ -~]{0,4}\s*[[{]/.test(text) || !MAY_SPELL_METHOD.test(text)) return false;
   const scanner = createScanner(text, true);
   scanner.setPosition(text.search(/[[{]/));
   let depth = 0;
   let word = '';
   let inMethod = false;
+  let count = 0;
   for (scanner.scan(); scanner.getTokenLength() > 0; scanner.scan()) {
+    if (++count % 1024 === 0) yield;
     const first = text[scanner.getTokenOffset()];
     if (first === '{') depth++;
     else if (first === '}') depth--;
