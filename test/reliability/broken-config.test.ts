@@ -147,6 +147,16 @@ describe('certificates', async () => {
     expect(await state()).toEqual([[401, 200, 200], 1]);
   });
 
+  it('are revoked by `revokedCerts` while the config is invalid, and stay revoked', async () => {
+    const rig = await start();
+    const revokedCerts = [{ caller: 'prod', cn: 'prod', at: new Date().toISOString() }];
+    for (const entry of [{ ...orgs.acme, revokedCerts }, orgs.acme]) {
+      const config = { ...rig.config, orgs: { ...orgs, acme: entry } };
+      await expect(rig.gateway.reload({ config, files: TYPO })).rejects.toThrow(ONLY_REVOCATIONS);
+      expect(await statuses(rig, first, keyed, foreign)).toEqual([401, 200, 200]);
+    }
+  });
+
   it('are revoked by a list or with their CA while the config is invalid, and never restored or added', async () => {
     const rig = await start();
     const after = async (changed: Record<string, unknown>) => {
