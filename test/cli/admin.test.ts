@@ -125,7 +125,9 @@ test('while a reload fails, doctor says so, and the gateway can still be asked',
   const elsewhere = workspace({ 'gateway.yaml': { admin: { token: gateway.adminToken }, agents: {} } });
   const { code, stdout } = await elsewhere.run(`doctor --admin ${gateway.adminUrl}`);
   expect(code).toBe(1);
-  expect(stdout).toMatch(/fail +gateway +config .*its revocations are in force, but no other change.*unknown key lisen/);
+  expect(stdout).toMatch(
+    /fail +gateway +config .*its revocations are in force, but no other change.*unknown key lisen/,
+  );
 });
 
 test('after a partial reload, doctor says that revocations are in force, and names what is not', async () => {
