@@ -30,7 +30,7 @@ export const DEFAULT_FIXES: Readonly<Record<Reason, string>> = {
   store_unavailable: 'check Redis, or the disk that holds `data`; `a2a-gateway doctor` shows the error',
   issuer_unavailable: 'check that the gateway can reach the issuer',
   audit_unavailable: 'free space on the disk, or restart whatever reads the audit log',
-  overloaded: 'add a replica, or raise `limits.bufferedBytes` and `limits.connections`',
+  overloaded: 'add a replica, or raise the limit that the message names',
   shutting_down: 'call again once the gateway, or another replica, is ready',
   task_not_found: "check the id; to reach others' tasks, or older ones, a rule needs `tasks: org` or `tasks: any`",
   parse_error: CALLER_MISTAKE,

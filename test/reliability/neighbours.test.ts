@@ -169,7 +169,7 @@ it("keeps room at an agent for other orgs, and for the org's other callers, besi
   await expectCancelled(task, as(noisy));
 }, 40_000);
 
-it("opens only the circuit of a caller whose messages make the agent fail, and lets it cancel", async () => {
+it('opens only the circuit of a caller whose messages make the agent fail, and lets it cancel', async () => {
   const [, unlucky] = crowd;
   const task = await runningTask(as(unlucky!));
   for (const status of [503, 504, 503, 502, 503]) {
