@@ -178,7 +178,7 @@ export class Authenticator {
         });
         const other = verified.find(({ caller }) => caller.id !== credential.caller.id);
         if (other) {
-          const detail = `${other.caller.id} and ${credential.caller.id}`;
+          const detail = `the request has credentials of both ${other.caller.id} and ${credential.caller.id}`;
           throw badCredential('these credentials belong to different callers', {
             detail,
             attempt: attemptWith(...verified),

@@ -69,7 +69,7 @@ function checkCallers(config: Config, problems: Problems): void {
     }
     if (external && keys.length > 0 && secrets.length + certs.length + tokens.length === 0) {
       const advice = 'give it a certificate, a client secret or a token';
-      problems.warn(config.at(...path), `${id} is external, so its key alone lets it in nowhere; ${advice}`);
+      problems.warn(config.at(...path), `${id} is external, so an API key alone gives it no access; ${advice}`);
     }
   }
 }

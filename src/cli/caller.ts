@@ -111,8 +111,8 @@ export const callerRevokeCommand: CommandHandler<RevokeFlags> = async ({ args: [
   const lists = kinds.map((kind) => CREDENTIAL_LISTS[kind]).join(' and ');
   const what = credential ? `${credential} of ${id}` : lists ? `the ${lists} of ${id}` : id;
   const lines = [
-    `Revoked ${what}. A running gateway follows within seconds.`,
-    ...(removed.length > 0 ? [`Removed the rules and limits that were its alone: ${removed.join(', ')}.`] : []),
+    `Revoked ${what}. A running gateway applies this within seconds.`,
+    ...(removed.length > 0 ? [`Removed the rules and limits that named only it: ${removed.join(', ')}.`] : []),
   ];
   return { text: lines.join('\n'), json: revoked, warnings: warningsOf(revoked) };
 };

@@ -15,7 +15,7 @@ export const cardDiffCommand: CommandHandler<AdminOptions> = async ({ args, opti
   const lines = cards.flatMap((card) =>
     card.held
       ? [
-          `${card.agent}: a card that asks for less is being held.`,
+          `${card.agent}: a card with weaker security is waiting for approval.`,
           ...describe(card),
           `To put it in force: ${nextCommand(configFile, `card accept ${card.agent} --digest ${card.digest}`)}`,
         ]

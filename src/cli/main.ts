@@ -178,7 +178,7 @@ program
   })
   .action(lazy(async () => (await import('./usage.ts')).usageCommand));
 
-const card = program.command('card').description('review a card that asks for less than it did');
+const card = program.command('card').description('review a card whose security has become weaker');
 
 card
   .command('diff')

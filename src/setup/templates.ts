@@ -36,7 +36,7 @@ admin: { listen: ${yaml(values.admin)} }  # /metrics, /healthz and /readyz; keep
 agents:
   ${yaml(values.name)}:
     upstream: ${yaml(values.upstream)}${values.card ? `\n    card: ${yaml(values.card)}` : ''}
-    # A caller may use every skill or none, until you say what holds a call to its skill:
+    # A caller may use every skill or none, until you choose how skills are enforced:
     # skills:
     #   enforce: contract  # or route, agent, declared
     #   contracts:

@@ -52,7 +52,7 @@ test('why names the credential, the limit and the fix; usage counts only what wa
 
 test('card diff shows a weaker card, and card accept puts it in force once', async () => {
   Object.assign(changing.card, { securitySchemes: {}, security: [] });
-  expect((await gateway.cli('card', 'diff', 'changing')).stdout).toMatch(/is being held.\n +weaker: /);
+  expect((await gateway.cli('card', 'diff', 'changing')).stdout).toMatch(/is waiting for approval.\n +weaker: /);
   expect((await gateway.cli('doctor', 'changing')).stdout).toMatch(/warn +changing +card +.*card diff changing/);
   expect(await gateway.cli('card', 'accept', 'changing')).toMatchObject({ code: 0 });
   expect((await gateway.cli('card', 'accept', 'changing')).stderr).toContain('nothing to accept');

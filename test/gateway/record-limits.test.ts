@@ -34,6 +34,6 @@ describe.skipIf(!installed('redis-server'))('with Redis', () => {
   it('limits the records that a caller and its org add', async () => {
     const redis = await startRedis();
     onTestFinished(() => redis.stop());
-    await expectRecordsLimited({ redis: { url: redis.url }, timeouts: { store: '20s' } });
+    await expectRecordsLimited({ redis: redis.config, timeouts: { store: '20s' } });
   });
 });

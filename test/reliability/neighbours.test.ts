@@ -1,7 +1,7 @@
 import { once, setMaxListeners } from 'node:events';
 import http2 from 'node:http2';
 import { connect } from 'node:net';
-import { afterAll, afterEach, describe, expect, it, onTestFinished } from 'vitest';
+import { afterAll, afterEach, describe, expect, it } from 'vitest';
 import { type Exchange, startScriptedAgent, taskIn } from '../support/agents/scripted.ts';
 import { ALLOW_ALL, callerWithKey, orgsOf } from '../support/callers.ts';
 import { open } from '../support/http.ts';
@@ -100,8 +100,8 @@ describe.each(PROTOCOLS)('with default limits, over $protocol', ({ http2 }) => {
   it('counts a call from its authentication, at its own agent, and always has room to cancel', async () => {
     const task = await runningTask(as(noisy));
     rig.agent.onCall = () => {};
-    times(50, () => stall(10, as(noisy, { http2 })));
-    times(50, () => begin('SendMessage', as(noisy, { http2 })));
+    void times(50, () => stall(10, as(noisy, { http2 })));
+    void times(50, () => begin('SendMessage', as(noisy, { http2 })));
     await expect.poll(() => rig.gauge('calls_in_flight'), PATIENTLY).toBe(100);
     await expect.poll(() => rig.gauge('buffered_bytes'), PATIENTLY).toBeGreaterThan(500);
 
@@ -207,7 +207,7 @@ describe('with few connections', () => {
 
 it('keeps at most ten cancellations above the limits', async () => {
   await rig.configure({ limits: { inFlight: 1 } });
-  onTestFinished(async () => void (await rig.configure()));
+
   const { id } = await runningTask(as(noisy));
   const cancel = () => rig.call('CancelTask', { id }, as(noisy, { signal: leave.signal }));
   for (let count = 0; count < 11; count++) {

@@ -135,7 +135,9 @@ function checkInstances(agent: string, status: AgentStatus | undefined): Finding
   const atLevel = down.length === instances.length ? report.fail : down.length > 0 ? report.warn : report.ok;
   return [
     atLevel(down.length > 0 ? `${summary}; down: ${down.join(', ')}` : summary),
-    ...(held ? [card.warn(`one that asks for less is being held; see \`a2a-gateway card diff ${agent}\``)] : []),
+    ...(held
+      ? [card.warn(`one with weaker security is waiting for approval; see \`a2a-gateway card diff ${agent}\``)]
+      : []),
     ...(problem ? [card.warn(`cannot be refreshed, so the last good one stays in force: ${problem}`)] : []),
     ...missingRoutes.map((path) =>
       findingsFor(agent, 'files').warn(`callers cannot download its files; ${howToDeclare(agent, path)}`),
