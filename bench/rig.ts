@@ -20,6 +20,8 @@ export interface Options {
   /** Seconds of load before a Node process is measured. */
   readonly warmUp: number;
   readonly peers: readonly Peer[];
+  /** The names of the cases that the scenario `noisy` runs. */
+  readonly noise: readonly string[];
   readonly node: string;
   /** The gateway's main.js. */
   readonly bin: string;

@@ -14,6 +14,8 @@ import { type Options, Rig } from './rig.ts';
 import { cli, scrape } from './scenarios/commands.ts';
 import { large } from './scenarios/large.ts';
 import { latency } from './scenarios/latency.ts';
+import { NEIGHBOURS } from './scenarios/neighbours.ts';
+import { noisy } from './scenarios/noisy.ts';
 import { scale } from './scenarios/scale.ts';
 import { sends } from './scenarios/send.ts';
 import { events, idleStreams } from './scenarios/streams.ts';
@@ -28,13 +30,14 @@ const SCENARIOS: Readonly<Record<string, (rig: Rig) => Promise<Section>>> = {
   sse: events,
   idle: idleStreams,
   large,
+  noisy,
   scale,
   cli,
   untuned,
   scrape,
 };
 
-interface Flags extends Pick<Options, 'seconds' | 'repeats' | 'node' | 'profile'> {
+interface Flags extends Pick<Options, 'seconds' | 'repeats' | 'noise' | 'node' | 'profile'> {
   readonly only: readonly string[];
   readonly peers: readonly string[];
   readonly warmUp?: number;
@@ -61,10 +64,12 @@ function nodeAt(text: string): string {
 function parseFlags(): Flags {
   const scenarios = Object.keys(SCENARIOS);
   const peers = PEERS.map(({ name }) => name.toLowerCase());
+  const neighbours = Object.keys(NEIGHBOURS);
   return new Command('npm run bench --')
     .description('Builds the gateway, unless A2A_GATEWAY_BIN names a main.js, and measures it. Needs Linux.')
     .option('--only <a,b>', 'scenarios', someOf(scenarios), scenarios)
     .option('--peers <a,b>', 'peers, or none', someOf(peers), peers)
+    .option('--noise <a,b>', 'cases of the scenario noisy', someOf(neighbours), neighbours)
     .option('--seconds <n>', 'length of a repeat', positive, 1.5)
     .option('--repeats <n>', 'repeats to take the median of', (text) => Math.ceil(positive(text)), 3)
     .option('--warm-up <n>', 'seconds of load before Node is measured (default: three repeats, at most 5)', positive)

@@ -3,10 +3,11 @@ import { once } from 'node:events';
 import { type AddressInfo, createServer, type Socket } from 'node:net';
 import { encodeMessage, readMessages } from './http1.ts';
 import { END_HEADERS, END_STREAM, FRAME, frame, headerBlock, openSession } from './http2.ts';
-import { OTHER_SKILL, rpcResult, SENT, SKILL, task } from './messages.ts';
+import { CUE, OTHER_SKILL, prose, rows, rpcResult, SENT, SKILL, task } from './messages.ts';
 
 const GRPC_HEAD = headerBlock({ ':status': '200', 'content-type': 'application/grpc' });
 const GRPC_TRAILERS = headerBlock({ 'grpc-status': '0' });
+const GRPC_UNAVAILABLE = headerBlock({ ':status': '503' });
 const STREAM_HEAD =
   'HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\nconnection: close\r\n\r\n';
 
@@ -42,7 +43,10 @@ export class AgentStream {
   }
 }
 
-/** An agent that answers every send at once with a new task in a new context. It serves the issuer's keys too. */
+/**
+ * An agent that answers a send at once with a new task in a new context, unless the message is a `cue`. It serves the
+ * issuer's keys too.
+ */
 export class Agent {
   port = 0;
   #grpcPort = 0;
@@ -52,6 +56,9 @@ export class Agent {
   onStream: ((stream: AgentStream) => void) | undefined;
   /** What ListTasks answers with, as JSON. */
   listing = '{}';
+  /** The parts of large replies, by cue. Each is made once. */
+  readonly #parts = new Map<string, Buffer>();
+  readonly #held = new Set<Socket>();
 
   constructor(private readonly jwks: object) {}
 
@@ -64,6 +71,18 @@ export class Agent {
     this.#grpcPort = await listen((socket) => this.#serveGrpc(socket));
   }
 
+  /** Makes the large reply that this request asks for, if any, so that making it does not delay other calls later. */
+  prepare(request: string): void {
+    const cued = CUE.exec(request);
+    if (cued) this.#partFor(cued);
+  }
+
+  /** Ends the calls that a cue left open. */
+  release(): void {
+    for (const socket of this.#held) socket.destroy();
+    this.#held.clear();
+  }
+
   #serveHttp1(socket: Socket): void {
     let firstLine = '';
     let start = '';
@@ -74,9 +93,11 @@ export class Agent {
       },
       data: (piece) => {
         this.bytes += piece.length;
-        if (start.length < 100) start += piece;
+        if (start.length < 200) start += piece;
       },
       end: () => {
+        const cued = CUE.exec(start);
+        if (cued) return this.#obey(socket, cued);
         const body = firstLine.startsWith('GET') ? this.#page(firstLine) : this.#answer(firstLine, start);
         if (body === undefined) return this.onStream?.(new AgentStream(socket));
         socket.write(encodeMessage('HTTP/1.1 200 OK', { 'content-type': 'application/json' }, body), 'latin1');
@@ -84,20 +105,45 @@ export class Agent {
     });
   }
 
-  /** Nothing, if the answer is a stream. */
+  #obey(socket: Socket, cued: RegExpExecArray): void {
+    this.calls++;
+    const [, what] = cued;
+    if (what === 'fail') return void socket.write(encodeMessage('HTTP/1.1 503 Service Unavailable', {}, ''));
+    if (what === 'idle') new AgentStream(socket).begin();
+    if (what === 'idle' || what === 'hang') return void this.#held.add(socket);
+    const part = this.#partFor(cued);
+    const [before = '', after = ''] = SENT.jsonrpc(randomUUID(), randomUUID()).split(/\{"text":.*?\}/);
+    const length = before.length + part.length + after.length;
+    const head = `HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: ${length}\r\n\r\n`;
+    for (const piece of [head + before, part, after]) socket.write(piece);
+  }
+
+  #partFor([cue, what, bytes]: RegExpExecArray): Buffer {
+    const make = (): object => (what === 'rows' ? rows(Number(bytes)) : { text: prose(Number(bytes)) });
+    const part = this.#parts.get(cue) ?? Buffer.from(JSON.stringify(make()));
+    this.#parts.set(cue, part);
+    return part;
+  }
+
+  /** Returns `undefined` if the answer is a stream. */
   #answer(firstLine: string, body: string): string | undefined {
     this.calls++;
     if (firstLine.includes('/message:send')) return SENT.rest(randomUUID(), randomUUID());
     const method = /"method":"(\w+)"/.exec(body)?.[1];
     if (method === 'SendMessage') return SENT.jsonrpc(randomUUID(), randomUUID());
     if (method === 'ListTasks') return rpcResult(this.listing);
-    if (method === 'GetTask') return rpcResult(task(/"id":"([\w-]+)"/.exec(body)?.[1] ?? '', randomUUID()));
+    const id = /"id":"([\w-]+)"/.exec(body)?.[1] ?? '';
+    if (method === 'GetTask') return rpcResult(task(id, randomUUID()));
+    if (method === 'CancelTask') return rpcResult(task(id, randomUUID(), 'CANCELED'));
     return undefined;
   }
 
   #serveGrpc(socket: Socket): void {
-    const write = openSession(socket, 'server', (stream) => {
+    const write = openSession(socket, 'server', (stream, body) => {
       this.calls++;
+      if (CUE.exec(body)?.[1] === 'fail') {
+        return write(frame(FRAME.headers, END_HEADERS | END_STREAM, stream, GRPC_UNAVAILABLE));
+      }
       write(frame(FRAME.headers, END_HEADERS, stream, GRPC_HEAD));
       write(frame(FRAME.data, 0, stream, SENT.grpc(randomUUID(), randomUUID())));
       write(frame(FRAME.headers, END_HEADERS | END_STREAM, stream, GRPC_TRAILERS));

@@ -4,6 +4,8 @@ import type { Call } from './messages.ts';
 
 export const CONCURRENCY = 64;
 const STREAMS_PER_SESSION = 8;
+/** How long after the last call of a steady load its replies may come. */
+const LATE_MS = 20_000;
 
 export const range = (length: number): number[] => Array.from({ length }, (_, index) => index);
 
@@ -19,6 +21,13 @@ export interface Workload extends Target {
 export interface Extent {
   readonly seconds?: number;
   readonly calls?: number;
+}
+
+export interface Outcomes {
+  /** The milliseconds that each successful call took, any wait for a free connection included. */
+  readonly delays: number[];
+  /** One for each call that was lost. */
+  readonly failures: unknown[];
 }
 
 /** Calls `act` at a steady rate, however slowly its results come, and returns how many times. */
@@ -68,12 +77,18 @@ export class Callers {
     return this.#made - first;
   }
 
-  /** Returns the milliseconds that each call took, any wait for a free connection included. */
+  /** Returns the delays of the calls, and throws if one is lost. */
   async steadily(perSecond: number, seconds: number): Promise<number[]> {
+    const { delays, failures } = await this.trySteadily(perSecond, seconds);
+    if (failures.length > 0) throw failures[0];
+    return delays;
+  }
+
+  async trySteadily(perSecond: number, seconds: number): Promise<Outcomes> {
     const delays: number[] = [];
     const queues = this.#lanes.map(() => Promise.resolve());
     const failures: unknown[] = [];
-    await pace(perSecond, seconds, (index) => {
+    const made = await pace(perSecond, seconds, (index) => {
       const lane = index % queues.length;
       const due = performance.now();
       queues[lane] = Promise.resolve(queues[lane])
@@ -83,9 +98,9 @@ export class Callers {
           (error) => void failures.push(error),
         );
     });
-    await Promise.all(queues);
-    if (failures.length > 0) throw failures[0];
-    return delays;
+    await Promise.race([Promise.all(queues), sleep(LATE_MS, undefined, { ref: false })]);
+    const late = range(made - delays.length - failures.length).map(() => new Error(`no reply after ${LATE_MS} ms`));
+    return { delays: [...delays], failures: [...failures, ...late] };
   }
 
   async #call(lane: number): Promise<void> {

@@ -24,6 +24,17 @@ export interface Call {
 
 export const prose = (length: number): string => ''.padEnd(length, 'What would forty of these cost us in March? ');
 
+/** A data part of about this many bytes, made of small rows. */
+export function rows(bytes: number): object {
+  const row = (index: number): object => ({ id: 100_000 + index, sku: 'a1', n: index % 10 });
+  const length = Math.floor(bytes / `${JSON.stringify(row(0))},`.length);
+  return { data: { rows: Array.from({ length }, (_, index) => row(index)) } };
+}
+
+/** The text of a message that tells the agent to fail, never to answer, to stream nothing, or to give a large reply. */
+export const cue = (what: 'fail' | 'hang' | 'idle' | 'text' | 'rows', bytes = 0): string => `cue:${what}:${bytes}`;
+export const CUE = /cue:(\w+):(\d+)/;
+
 /** Brings a JSON-RPC send to 1 KB. */
 const QUESTION = prose(860);
 const ANSWER = prose(120);
@@ -59,7 +70,7 @@ export function exactly(render: Render): Call['accepts'] {
 }
 
 export function answers(status: number, text = ''): Call['accepts'] {
-  return (reply) => reply.status === status && reply.body.includes(text);
+  return (reply) => (reply.status ?? 200) === status && reply.body.includes(text);
 }
 
 export function saying(text = QUESTION): { message: object } {
@@ -82,9 +93,24 @@ export function send(headers: Headers, text?: string): Call {
   return rpc('SendMessage', saying(text), { 'x-a2a-skill': SKILL, ...headers }, exactly(SENT.jsonrpc));
 }
 
-export function streamingSend(headers: Headers): Call {
+export function sendPart(headers: Headers, part: object, contextId?: string): Call {
+  const params = { message: { ...saying().message, parts: [part], contextId } };
+  return rpc('SendMessage', params, { 'x-a2a-skill': SKILL, ...headers }, answers(200, 'TASK_STATE_COMPLETED'));
+}
+
+/** A small send whose reply has about this many bytes. */
+export function sendForReply(headers: Headers, shape: 'text' | 'rows', bytes: number): Call {
+  const call = sendPart(headers, { text: cue(shape, bytes) });
+  return { ...call, accepts: (reply) => call.accepts(reply) && reply.bytes > bytes };
+}
+
+export function cancel(headers: Headers, id: string): Call {
+  return rpc('CancelTask', { id }, headers, answers(200, 'TASK_STATE_CANCELED'));
+}
+
+export function streamingSend(headers: Headers, text?: string): Call {
   const asked = { 'x-a2a-skill': SKILL, accept: 'text/event-stream', ...headers };
-  return rpc('SendStreamingMessage', saying(), asked, answers(200, 'TASK_STATE_WORKING'));
+  return rpc('SendStreamingMessage', saying(text), asked, answers(200, 'TASK_STATE_WORKING'));
 }
 
 export function restSend(headers: Headers): Call {
@@ -92,11 +118,11 @@ export function restSend(headers: Headers): Call {
   return { ...send(headers), path, body: JSON.stringify(saying()), accepts: exactly(SENT.rest) };
 }
 
-export function grpcSend(headers: Headers): Call {
+export function grpcSend(headers: Headers, text = QUESTION): Call {
   return {
     ...send({ ...headers, 'content-type': 'application/grpc', te: 'trailers' }),
     path: '/lf.a2a.v1.A2AService/SendMessage',
-    body: grpcMessage(field(2, field(1, MESSAGE_ID) + enumField(4, 1) + field(5, field(1, QUESTION)))),
+    body: grpcMessage(field(2, field(1, MESSAGE_ID) + enumField(4, 1) + field(5, field(1, text)))),
     accepts: exactly(SENT.grpc),
   };
 }

@@ -44,20 +44,31 @@ export function get(path: string, accepts = answers(200)): Call {
   return { method: 'GET', path, headers: {}, body: '', accepts };
 }
 
-/** A gateway that serves TLS, and what its callers need: with a certificate of their own, and without. */
-export async function startTlsGateway(rig: Rig): Promise<{ proxy: Proxy; tls: SecureContext; mutual: SecureContext }> {
+interface TlsGateway {
+  readonly proxy: Proxy;
+  /** The authority that signed its certificate, as PEM. */
+  readonly ca: string;
+  /** For a caller with no certificate. */
+  readonly tls: SecureContext;
+  /** For a caller with a certificate of its own. */
+  readonly mutual: SecureContext;
+}
+
+export async function startTlsGateway(rig: Rig, setup: Omit<Setup, 'files'> = {}): Promise<TlsGateway> {
   const authority = await Authority.create('Benchmark CA', { type: 'rsa' });
   const server = await authority.server({ type: 'rsa' });
   const { cert, key } = await authority.client({ cn: SUBJECT, type: 'rsa' });
   const proxy = await startGateway(rig, {
+    ...setup,
     config: {
       tls: { cert: 'server.pem', key: 'server-key.pem' },
       orgs: { finance: { ca: 'ca.pem', callers: { [SUBJECT]: { ...CREDENTIALS, certs: [{ cn: SUBJECT }] } } } },
+      ...setup.config,
     },
     files: { 'ca.pem': authority.pem, 'server.pem': server.cert, 'server-key.pem': server.key },
   });
   const ca = authority.pem;
-  return { proxy, tls: createSecureContext({ ca }), mutual: createSecureContext({ ca, cert, key }) };
+  return { proxy, ca, tls: createSecureContext({ ca }), mutual: createSecureContext({ ca, cert, key }) };
 }
 
 /** Runs `serve`, and resolves once it is ready. */

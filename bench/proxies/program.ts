@@ -56,7 +56,11 @@ export class Program {
   }
 
   residentKilobytes(): number {
-    return Number(/VmRSS:\s+(\d+)/.exec(readFileSync(`/proc/${this.#child.pid}/status`, 'utf8'))?.[1]);
+    return this.#status('VmRSS');
+  }
+
+  peakResidentKilobytes(): number {
+    return this.#status('VmHWM');
   }
 
   /** Resolves with the end of what it printed, if it succeeds. */
@@ -82,9 +86,13 @@ export class Program {
 
   /** Sends a signal, and waits for the program to print this text. */
   async signal(signal: NodeJS.Signals, awaited: string): Promise<void> {
-    const deadline = { signal: AbortSignal.timeout(WAIT_MS) };
     this.#output = '';
     this.#child.kill(signal);
+    await this.prints(awaited);
+  }
+
+  async prints(awaited: string): Promise<void> {
+    const deadline = { signal: AbortSignal.timeout(WAIT_MS) };
     while (!this.#output.includes(awaited)) await once(this.#printed, 'text', deadline);
   }
 
@@ -93,5 +101,10 @@ export class Program {
     const timer = setTimeout(() => this.#child.kill('SIGKILL'), STOP_MS);
     this.#child.kill('SIGTERM');
     await this.#exited.finally(() => clearTimeout(timer));
+  }
+
+  #status(field: string): number {
+    const status = readFileSync(`/proc/${this.#child.pid}/status`, 'utf8');
+    return Number(new RegExp(`${field}:\\s+(\\d+)`).exec(status)?.[1]);
   }
 }
