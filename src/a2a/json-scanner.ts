@@ -1,7 +1,7 @@
 import type { Path } from '../core/json.ts';
 import type { Work } from '../core/work.ts';
 import { STEP_BYTES } from './document.ts';
-import { firstHash, KeyTable, nextHash } from './key-table.ts';
+import { FIRST_HASH, KeyTable, nextHash } from './key-table.ts';
 
 export const QUOTE = 0x22;
 export const OPEN_LIST = 0x5b;
@@ -15,15 +15,18 @@ const TO_CLOSE = 2;
 /** What the scanner expects next. */
 const VALUE = 0;
 const KEY = 1;
-const AFTER_KEY = 2;
-const AFTER_VALUE = 3;
-const REST_OF_STRING = 4;
+const AFTER_VALUE = 2;
+const REST_OF_STRING = 3;
 
 /** The character that each escape other than `\u` stands for, by its letter. */
 const ESCAPES = new Uint8Array(256);
 for (const letter of '"\\/bfnrt') ESCAPES[letter.charCodeAt(0)] = JSON.parse(`"\\${letter}"`).charCodeAt(0);
 const HEX = Int8Array.from({ length: 256 }, (_, byte) =>
   '0123456789abcdef'.indexOf(String.fromCharCode(byte).toLowerCase()),
+);
+const IS_PLAIN = Uint8Array.from(
+  { length: 256 },
+  (_, byte) => +(byte >= 0x20 && byte < 0x80 && byte !== QUOTE && byte !== BACKSLASH),
 );
 const LITERALS = ['true', 'false', 'null'].map((word) => Buffer.from(word));
 
@@ -65,7 +68,6 @@ export class JsonScanner {
   /** The string that is being read, and `#excess` at its start. */
   #stringStart = 0;
   #stringExcess = 0;
-  #isKey = false;
   #isStringOpen = false;
 
   constructor(readonly bytes: Buffer) {}
@@ -128,19 +130,42 @@ export class JsonScanner {
     let at = this.#at;
     let expected = this.#expected;
     let level = this.#levels[this.#depth] as Level;
+    // Each turn reads a key and a value, or as much of that as comes next.
     while (at < limit) {
+      if (expected === KEY) {
+        if (bytes[at] !== QUOTE && bytes[(at = this.#skipSpace(at))] !== QUOTE) fail(at);
+        at = this.#readKey(level, at);
+        if (bytes[at] !== COLON && bytes[(at = this.#skipSpace(at))] !== COLON) fail(at);
+        at++;
+        expected = VALUE;
+      }
+      if (expected === VALUE) {
+        let byte = bytes[at] ?? 0;
+        if (byte <= 0x20) byte = bytes[(at = this.#skipSpace(at))] ?? 0;
+        expected = AFTER_VALUE;
+        if (byte === QUOTE) {
+          this.#stringStart = at++;
+          this.#stringExcess = this.#excess;
+          expected = REST_OF_STRING;
+        } else if (byte !== OPEN_OBJECT && byte !== OPEN_LIST) at = this.#skipScalar(at);
+        else if (this.#depth === maxDepth) throw new RangeError(`it nests deeper than ${maxDepth} levels`);
+        else if (bytes[at + 1] === byte + TO_CLOSE) at += 2;
+        else {
+          level = this.#open(at++, byte === OPEN_OBJECT);
+          if ((bytes[at] ?? 0) <= 0x20) at = this.#skipSpace(at);
+          if (bytes[at] !== byte + TO_CLOSE) expected = byte === OPEN_OBJECT ? KEY : VALUE;
+        }
+      }
       if (expected === REST_OF_STRING) {
         at = this.#skipString(at, limit);
         if (this.#isStringOpen) break;
-        const start = this.#stringStart;
-        if (at - start >= INDEXED_BYTES) this.#addToIndex(start, at, this.#stringExcess, this.#indexed);
-        if (this.#isKey && this.#keys) this.#addKey(this.#keys, level, start, at);
-        expected = this.#isKey ? AFTER_KEY : AFTER_VALUE;
+        if (at - this.#stringStart >= INDEXED_BYTES)
+          this.#addToIndex(this.#stringStart, at, this.#stringExcess, this.#indexed);
+        expected = AFTER_VALUE;
       }
-      let byte = bytes[at] ?? 0;
-      if (byte <= 0x20) byte = bytes[(at = this.#skipSpace(at))] ?? 0;
-
-      if (expected === AFTER_VALUE) {
+      while (expected === AFTER_VALUE) {
+        let byte = bytes[at] ?? 0;
+        if (byte <= 0x20) byte = bytes[(at = this.#skipSpace(at))] ?? 0;
         if (this.#depth === 0) return at === bytes.length || fail(at);
         if (byte === COMMA) {
           expected = level.isObject ? KEY : VALUE;
@@ -148,24 +173,6 @@ export class JsonScanner {
         } else if (byte === (level.isObject ? OPEN_OBJECT : OPEN_LIST) + TO_CLOSE) level = this.#close(level, at + 1);
         else fail(at);
         at++;
-      } else if (expected === AFTER_KEY) {
-        if (byte !== COLON) fail(at);
-        expected = VALUE;
-        at++;
-      } else if (byte === QUOTE) {
-        this.#isKey = expected === KEY;
-        this.#stringStart = at++;
-        this.#stringExcess = this.#excess;
-        expected = REST_OF_STRING;
-      } else if (expected === KEY) {
-        fail(at);
-      } else if (byte === OPEN_OBJECT || byte === OPEN_LIST) {
-        level = this.#open(at, maxDepth);
-        at = this.#skipSpace(at + 1);
-        expected = bytes[at] === byte + TO_CLOSE ? AFTER_VALUE : level.isObject ? KEY : VALUE;
-      } else {
-        at = this.#skipScalar(at);
-        expected = AFTER_VALUE;
       }
     }
     this.#at = at;
@@ -173,22 +180,21 @@ export class JsonScanner {
     return false;
   }
 
-  #open(start: number, maxDepth: number): Level {
-    if (++this.#depth > maxDepth) throw new RangeError(`it nests deeper than ${maxDepth} levels`);
-    const level = (this.#levels[this.#depth] ??= new Level());
+  #open(start: number, isObject: boolean): Level {
+    const level = (this.#levels[++this.#depth] ??= new Level());
     level.start = start;
-    level.isObject = this.bytes[start] === OPEN_OBJECT;
+    level.isObject = isObject;
     level.excess = this.#excess;
     level.indexed = this.#indexed;
-    level.firstRow = this.#keys?.top ?? 0;
+    if (isObject) level.firstRow = this.#keys?.top ?? 0;
     level.position = 0;
     return level;
   }
 
   /** Returns the level above. */
-  #close({ start, excess, indexed, firstRow }: Level, end: number): Level {
+  #close({ start, isObject, excess, indexed, firstRow }: Level, end: number): Level {
     if (end - start - (this.#indexed - indexed) >= INDEXED_BYTES) this.#addToIndex(start, end, excess, indexed);
-    this.#keys?.dropFrom(firstRow);
+    if (isObject) this.#keys?.dropFrom(firstRow);
     return this.#levels[--this.#depth] as Level;
   }
 
@@ -197,10 +203,26 @@ export class JsonScanner {
     this.#indexed = indexedBefore + end - start;
   }
 
-  #addKey(keys: KeyTable, level: Level, start: number, end: number): void {
+  /** Returns the offset after the key. */
+  #readKey(level: Level, start: number): number {
+    const { bytes } = this;
+    const keys = this.#keys;
+    let hash = FIRST_HASH;
+    let at = start + 1;
+    // Most keys are plain ASCII, and are read and hashed in one pass.
+    for (let byte = bytes[at] ?? 0; IS_PLAIN[byte]; byte = bytes[++at] ?? 0) hash = nextHash(hash, byte);
+    let end = at + 1;
+    if (bytes[at] !== QUOTE) {
+      end = this.#skipString(at, bytes.length + 1);
+      if (keys) hash = hashOfKey(bytes, at, end - 1, hash);
+    }
     level.position = start;
     level.key = undefined;
-    if (keys.add(hashOfKey(this.bytes, start + 1, end - 1, firstHash(level.start)), start, level.firstRow)) return;
+    if (keys && !keys.add(hash, start, level.firstRow)) this.#noteRepeated(keys);
+    return end;
+  }
+
+  #noteRepeated(keys: KeyTable): void {
     const open = this.#levels.slice(1, this.#depth + 1);
     keys.noteRepeated(open.map((each) => (each.isObject ? (each.key ??= this.#keyAt(each.position)) : each.position)));
   }

@@ -1,11 +1,8 @@
 import { randomInt } from 'node:crypto';
 import type { Path } from '../core/json.ts';
 
-/** Secret, so that a caller cannot choose keys that have the same hash. */
-const SEED = randomInt(2 ** 31);
-
-/** The hash of the empty key in the object at this offset. */
-export const firstHash = (objectStart: number): number => nextHash(SEED, objectStart);
+/** The hash of the empty key. It is secret, so that a caller cannot choose keys that have the same hash. */
+export const FIRST_HASH = randomInt(2 ** 30);
 
 export function nextHash(hash: number, unit: number): number {
   const product = Math.imul(hash ^ unit, 0x9e3779b1);

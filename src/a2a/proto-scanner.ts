@@ -3,7 +3,7 @@ import { BinaryReader, WireType } from '@bufbuild/protobuf/wire';
 import type { Path } from '../core/json.ts';
 import type { Work } from '../core/work.ts';
 import { STEP_BYTES } from './document.ts';
-import { firstHash, KeyTable, nextHash } from './key-table.ts';
+import { FIRST_HASH, KeyTable, nextHash } from './key-table.ts';
 import { entryOf, numbered, type ProtoMessage, typeOf, VALUE, wireTypeOf } from './protobuf.ts';
 
 /** A message type, arranged for reading. */
@@ -24,6 +24,8 @@ export interface FieldLayout {
   /** Its place in a set of the message's fields. */
   readonly bit: number;
 }
+
+const { Varint: VARINT, Bit64: BIT_64, LengthDelimited: LENGTH_DELIMITED } = WireType;
 
 const layouts = new WeakMap<ProtoMessage, Layout>();
 
@@ -67,12 +69,10 @@ export class FieldCursor {
     this.number = tag >> 3;
     this.wireType = tag & 7;
     this.start = at + 1;
-    if (tag < 8 || tag >= 0x80 || next >= 0x80) {
-      if (tag >= 8 && tag < 0x80 && this.wireType === WireType.Bit64) this.end = at + 9;
-      else this.#readAny(at);
-    } else if (this.wireType === WireType.LengthDelimited) this.end = ++this.start + next;
-    else if (this.wireType === WireType.Varint) this.end = at + 2;
-    else if (this.wireType === WireType.Bit64) this.end = at + 9;
+    const isShortTag = tag >= 8 && tag < 0x80;
+    if (isShortTag && this.wireType === LENGTH_DELIMITED && next < 0x80) this.end = ++this.start + next;
+    else if (isShortTag && this.wireType === VARINT && next < 0x80) this.end = at + 2;
+    else if (isShortTag && this.wireType === BIT_64) this.end = at + 9;
     else this.#readAny(at);
   }
 
@@ -194,7 +194,7 @@ export class ProtoScanner {
     if (field.isList) level.index = above.counts[number] = isFirst ? 0 : (above.counts[number] ?? 0) + 1;
     if (field.isMap) {
       level.keyOffset = -1;
-      level.keyHash = firstHash(above.start + number);
+      level.keyHash = nextHash(FIRST_HASH, number);
     }
     return level;
   }

@@ -1,11 +1,8 @@
-import { isObject, type JsonObject, type Path } from '../core/json.ts';
+import { isObject, type JsonObject } from '../core/json.ts';
 import { Refusal } from '../core/refusal.ts';
 import type { Work } from '../core/work.ts';
 
 export type Entry = readonly [key: string | number, value: unknown];
-
-/** How JSON can write a printable ASCII character, other than a quote or a backslash, as an escape. */
-const ASCII_ESCAPES = ['\\/', ...[2, 3, 4, 5, 6, 7].map((digit) => `\\u00${digit}`)];
 
 /** A value in a form that another process can parse. */
 export interface EncodedValue {
@@ -28,17 +25,6 @@ export abstract class Unparsed {
   abstract entries(): Iterable<Entry | undefined>;
   /** The whole value as plain data. For a large object or list, this takes long and needs much memory. */
   abstract parse(): unknown;
-
-  /** A quick test. It is false only if no string or key inside has any of these ASCII texts in it. */
-  *mayContain(texts: readonly string[]): Work<boolean> {
-    const { encoding, bytes } = this.encoded;
-    const escapes = encoding === 'json' && bytes.includes('\\') ? ASCII_ESCAPES : [];
-    for (const text of [...texts, ...escapes]) {
-      if (bytes.includes(text)) return true;
-      yield;
-    }
-    return false;
-  }
 }
 
 /** A string of any length. */
@@ -112,38 +98,4 @@ export function* eachItem(list: unknown, visit: (item: unknown, index: number) =
     if (entry) yield* visit(entry[1], entry[0] as number);
     if (++count % 8 === 0) yield;
   }
-}
-
-/** `path` is absent for a key. It is valid only during the call. */
-type StringVisitor = (text: string, path: Path | undefined) => void;
-
-/** Visits every string and key, at any depth, that has one of these ASCII texts in it. */
-export function* findStrings(value: unknown, texts: readonly string[], visit: StringVisitor): Work<void> {
-  const path: (string | number)[] = [];
-  const isWanted = (text: unknown): text is string =>
-    typeof text === 'string' && texts.some((each) => text.includes(each));
-  let count = 0;
-
-  function* search(node: object, isTested: boolean): Work<void> {
-    const isUnparsed = node instanceof Unparsed;
-    if (isUnparsed && !isTested && !(yield* node.mayContain(texts))) return;
-    if (isUnparsed && node.kind === 'string') return searchScalar(node.parse());
-    for (const entry of isUnparsed ? node.entries() : Array.isArray(node) ? node.entries() : Object.entries(node)) {
-      if (++count % 64 === 0) yield;
-      if (!entry) continue;
-      const [key, child] = entry;
-      if (isWanted(key)) visit(key, undefined);
-      path.push(key);
-      if (typeof child === 'object' && child !== null) yield* search(child, isUnparsed);
-      else searchScalar(child);
-      path.pop();
-    }
-  }
-
-  function searchScalar(scalar: unknown): void {
-    if (isWanted(scalar)) visit(scalar, path);
-  }
-
-  if (typeof value === 'object' && value !== null) yield* search(value, false);
-  else searchScalar(value);
 }

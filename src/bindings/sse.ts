@@ -50,7 +50,9 @@ export class SseFraming implements Framing {
       const blank = this.#atLineStart && end === at;
       at = end === cr && lf === cr + 1 ? end + 2 : end + 1;
       this.#atLineStart = true;
-      if (blank) frames.push(this.#complete(chunk.subarray(eventStart, (eventStart = at))));
+      // Further blank lines stay with the event, so that a run of them is not a frame each.
+      if (blank && chunk[at] !== LF && chunk[at] !== CR)
+        frames.push(this.#complete(chunk.subarray(eventStart, (eventStart = at))));
       if (cr !== -1 && cr < at) cr = chunk.indexOf(CR, at);
       if (lf !== -1 && lf < at) lf = chunk.indexOf(LF, at);
     }

@@ -1,7 +1,7 @@
 import type { MessageContent } from '../a2a/call.ts';
 import type { Edit } from '../a2a/document.ts';
+import { findStrings } from '../a2a/find-strings.ts';
 import type { FileRef } from '../a2a/read-reply.ts';
-import { findStrings } from '../a2a/unparsed.ts';
 import { Refusal } from '../core/refusal.ts';
 import { scopeCovers } from '../core/task-scope.ts';
 import { inBatches, type Pacer, type Work } from '../core/work.ts';

@@ -2,12 +2,13 @@ import fc from 'fast-check';
 import { visit } from 'jsonc-parser';
 import { describe, expect, it } from 'vitest';
 import { SMALL_BYTES } from '../../src/a2a/document.ts';
+import { findStrings } from '../../src/a2a/find-strings.ts';
 import { JsonDocument } from '../../src/a2a/json.ts';
 import { ProtoDocument } from '../../src/a2a/proto-document.ts';
 import { PROTO_MESSAGES } from '../../src/a2a/proto-messages.ts';
 import { encodeMessage, STRUCT } from '../../src/a2a/protobuf.ts';
 import { readTaskEvent } from '../../src/a2a/read-reply.ts';
-import { expand, findStrings, jsonLength, Unparsed, withText } from '../../src/a2a/unparsed.ts';
+import { expand, jsonLength, Unparsed, withText } from '../../src/a2a/unparsed.ts';
 import { unpaced } from '../../src/core/work.ts';
 import { field, member } from './fixtures.ts';
 
@@ -130,7 +131,9 @@ describe('the JSON scanner', () => {
   });
 
   it.each(['/files/a', '\\/files\\/a', '/\\u0066iles/a'])('finds a string that is written as %s', (written) => {
-    const document = unpaced(JsonDocument.parse(Buffer.from(`{"a":[1,{"${written}":"see ${written}"}]}${PADDING}`)));
+    const document = unpaced(
+      JsonDocument.parse(Buffer.from(`{"a":[1,{"${written}":"see ${written}"}],"b":"${PADDING}"}`)),
+    );
     const found: unknown[] = [];
     unpaced(findStrings(document.value, ['/files/'], (text, path) => found.push([text, path?.join()])));
     expect(found).toEqual([

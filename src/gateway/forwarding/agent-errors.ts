@@ -1,6 +1,6 @@
 import { BinaryReader, BinaryWriter, WireType } from '@bufbuild/protobuf/wire';
 import type { Document, Edit } from '../../a2a/document.ts';
-import { findStrings } from '../../a2a/unparsed.ts';
+import { findStrings } from '../../a2a/find-strings.ts';
 import type { Work } from '../../core/work.ts';
 import type { Aliases } from '../../tasks/ownership.ts';
 import type { ReplyHeaders } from '../../upstream/transport.ts';
