@@ -1,7 +1,7 @@
 // A program that makes the calls in ./noise.json until SIGTERM, and then prints how many got each outcome. It uses
 // Node's own clients, since large bodies need flow control.
 import { readFileSync } from 'node:fs';
-import { type IncomingHttpHeaders, request as httpRequest } from 'node:http';
+import { request as httpRequest, type IncomingHttpHeaders } from 'node:http';
 import { type ClientHttp2Session, connect } from 'node:http2';
 import { request as httpsRequest } from 'node:https';
 import type { Readable, Writable } from 'node:stream';

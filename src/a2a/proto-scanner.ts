@@ -27,6 +27,9 @@ export interface FieldLayout {
 
 const { Varint: VARINT, Bit64: BIT_64, LengthDelimited: LENGTH_DELIMITED } = WireType;
 
+/** A Value or a map entry is read with no pause. No encoder adds fields to either. */
+const MAX_UNKNOWN_FIELDS = 16;
+
 const layouts = new WeakMap<ProtoMessage, Layout>();
 
 export function layoutOf(type: ProtoMessage): Layout {
@@ -103,6 +106,7 @@ class Level {
   depth = 0;
   /** The bits of the fields that it has had. */
   seen = 0;
+  unknownFields = 0;
   /** How many items each of its lists has had, by field number. It is valid for the fields in `seen`. */
   readonly counts: number[] = [];
   /** Its place in the list that holds it. */
@@ -160,7 +164,12 @@ export class ProtoScanner {
       const field = level.layout.fields[cursor.number];
       if (field && field.wireType !== cursor.wireType) throw new Error(`${field.name} has the wrong wire type`);
       if (at > level.end) throw new Error('a field runs past the end of its message');
-      if (!field) continue;
+      if (!field) {
+        if (++level.unknownFields > MAX_UNKNOWN_FIELDS && (level.layout.type === VALUE || level.field?.isMap)) {
+          throw new Error(`a Value or a map entry has more than ${MAX_UNKNOWN_FIELDS} unknown fields`);
+        }
+        continue;
+      }
 
       const isFirst = (level.seen & field.bit) === 0;
       // Decoders differ on a second copy: some merge it into the first, and some replace the first.
@@ -190,6 +199,7 @@ export class ProtoScanner {
     level.start = start;
     level.end = end;
     level.seen = 0;
+    level.unknownFields = 0;
     level.firstRow = this.#keys?.top ?? 0;
     if (field.isList) level.index = above.counts[number] = isFirst ? 0 : (above.counts[number] ?? 0) + 1;
     if (field.isMap) {

@@ -102,5 +102,6 @@ describe('protobuf', () => {
 
   it('reads a value of an unknown kind as null, as agents do', () => {
     expect(checkValue(field(9, 1)).value).toBeNull();
+    expect(() => checkValue(Buffer.alloc(34, field(9, 1)))).toThrow('more than 16 unknown fields');
   });
 });

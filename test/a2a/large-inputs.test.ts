@@ -127,3 +127,7 @@ it.each(['data: x\n', 'data: x\r', ':comment'])('cuts one event made of %j, whol
 it('refuses an event with too many lines to join at once', () => {
   expect(() => new SseFraming().push(Buffer.from(`${'data: x\n'.repeat(MB / 8)}\n`))).toThrow('more than 50000 lines');
 });
+
+it('does not make a frame of each blank line', () => {
+  expect(new SseFraming().push(Buffer.alloc(MB, '\n'))).toHaveLength(1);
+});

@@ -33,6 +33,7 @@ export async function fetchReply(
   await forward(inFlight, config, request, {
     onHead: () => false,
     async onFrame(next, { status }) {
+      if (decoded && next.payload) throw new Error('it has more than one message');
       frame = next;
       const codec = CLIENT_CODECS[dialect.binding];
       decoded =

@@ -65,7 +65,8 @@ export class Relay implements ReplyConsumer {
   /** It runs for every event of every stream, so it creates a promise only when it has to wait. */
   onFrame(frame: Frame, head: ReplyHead): Promise<void> | undefined {
     this.#unpausedBytes += frame.bytes.length + FRAME_COST_BYTES;
-    if (this.#unpausedBytes < SLICE_BYTES || this.#headers) return this.#pass(frame, head);
+    if (this.#unpausedBytes < SLICE_BYTES || this.#headers || head.framing.kind === 'opaque')
+      return this.#pass(frame, head);
     this.#unpausedBytes = 0;
     return this.context.request.yieldTurn().then(() => this.#pass(frame, head));
   }
