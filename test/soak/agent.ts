@@ -4,13 +4,15 @@ import http2, { type ServerHttp2Stream } from 'node:http2';
 import type { AddressInfo, Socket } from 'node:net';
 import type { Writable } from 'node:stream';
 import { text } from 'node:stream/consumers';
+import { GRPC_CODES } from '../../src/core/refusal.ts';
 import { CARD_BASICS } from '../support/agents/agent.ts';
 import { collect } from '../support/http.ts';
 import { asksForCard } from '../support/servers.ts';
 import type { Ledger } from './ledger.ts';
-import { callOf, grpcMessages, OPERATIONS, type Operation, type Script, taskOf } from './wire.ts';
+import { callOf, grpcMessages, OPERATIONS, type Operation, type Pause, type Script, taskOf } from './wire.ts';
 
 const TICK_MS = 50;
+const PAGE_SIZE = 20;
 const NAMES = Object.keys(OPERATIONS) as Operation[];
 
 /** A request in any binding, and the way to answer it. */
@@ -20,6 +22,7 @@ interface Exchange {
   readonly params: any;
   readonly out: Writable;
   readonly encode: (reply: object) => string | Buffer;
+  readonly fail: () => void;
 }
 
 /**
@@ -30,6 +33,8 @@ export class SoakAgent {
   /** `held` streams stop after their first event, and `hurried` ones send all that is left. */
   pace: 'held' | 'steady' | 'hurried' = 'held';
   readonly streams = new Map<Writable, (now: number) => void>();
+  /** By call: what a list waits for before its second page. */
+  readonly midList = new Map<number, Pause>();
   readonly sockets = new Set<Socket>();
   readonly #http = http.createServer({ keepAliveTimeout: 60_000 });
   readonly #grpc = http2.createServer({ maxSessionMemory: 256 });
@@ -69,7 +74,8 @@ export class SoakAgent {
   }
 
   async #overHttp(request: IncomingMessage, response: ServerResponse) {
-    const { url = '', headers } = request;
+    const { headers } = request;
+    const { pathname: url, searchParams } = new URL(request.url!, this.url);
     const body = JSON.parse((await text(request)) || '{}');
     response.setHeader('content-type', 'application/json');
     if (asksForCard(url)) return void response.end(JSON.stringify(this.#card()));
@@ -85,7 +91,12 @@ export class SoakAgent {
       const json = JSON.stringify(isRpc ? { jsonrpc: '2.0', id: body.id, result } : result);
       return streams ? `data: ${json}\n\n` : json;
     };
-    this.#answer({ operation, headers, params: isRpc ? body.params : { ...body, id }, out: response, encode });
+    const fail = () => {
+      const error = { code: isRpc ? -32603 : 503, message: 'the agent is busy' };
+      response.writeHead(503).end(JSON.stringify(isRpc ? { jsonrpc: '2.0', id: body.id, error } : { error }));
+    };
+    const params = isRpc ? body.params : { ...Object.fromEntries(searchParams), ...body, id };
+    await this.#answer({ operation, headers, params, out: response, encode, fail });
   }
 
   async #overGrpc(stream: ServerHttp2Stream, headers: IncomingHttpHeaders) {
@@ -94,16 +105,24 @@ export class SoakAgent {
     const { request, reply } = OPERATIONS[operation].grpc;
     const [message] = await collect(grpcMessages(stream.iterator({ destroyOnReturn: false })));
     stream.respond({ ':status': 200, 'content-type': 'application/grpc' }, { waitForTrailers: true });
-    stream.once('wantTrailers', () => stream.sendTrailers({ 'grpc-status': '0' }));
-    this.#answer({ operation, headers, params: request.read(message!), out: stream, encode: reply.write });
+    const trailers = { 'grpc-status': '0' };
+    stream.once('wantTrailers', () => stream.sendTrailers(trailers));
+    const fail = () => {
+      trailers['grpc-status'] = String(GRPC_CODES.UNAVAILABLE);
+      stream.end();
+    };
+    await this.#answer({ operation, headers, params: request.read(message!), out: stream, encode: reply.write, fail });
   }
 
-  #answer({ operation, headers, params, out, encode }: Exchange) {
+  async #answer({ operation, headers, params, out, encode, fail }: Exchange) {
     const call = callOf(headers.traceparent);
-    this.ledger.arrived(call, { agent: this.name, operation, caller: String(headers['x-a2a-caller']) });
+    const caller = String(headers['x-a2a-caller']);
+    if (!params.pageToken) this.ledger.arrived(call, { agent: this.name, operation, caller });
+    if (operation === 'ListTasks') return void out.end(encode(await this.#page(call, params.pageToken)));
     const script: Script | undefined = params.message && JSON.parse(params.message.parts[0].text);
+    if (script?.fails) return fail();
     const id = script ? taskOf(script.call) : params.id;
-    const contextId = `context-of-${id}`;
+    const contextId = params.message?.contextId ?? `context-of-${id}`;
     const status = (event: number, state: string) => {
       const parts = [{ text: `${call} ${event} ${'x'.repeat(script?.padding ?? 0)}` }];
       return { state: `TASK_STATE_${state}`, message: { messageId: `${call}-${event}`, role: 'ROLE_AGENT', parts } };
@@ -130,6 +149,18 @@ export class SoakAgent {
         }
       }
     });
+  }
+
+  /** A list has two pages, which name the tasks of the calls just before it, whoever made them. */
+  async #page(call: number, token: string | undefined) {
+    if (token) await this.midList.get(call)?.();
+    const newest = call - (token ? PAGE_SIZE : 0) - 1;
+    const tasks = Array.from({ length: PAGE_SIZE }, (_, at) => taskOf(newest - at)).map((id) => ({
+      id,
+      contextId: `context-of-${id}`,
+      status: { state: 'TASK_STATE_WORKING' },
+    }));
+    return { tasks, nextPageToken: token ? '' : 'second', pageSize: PAGE_SIZE, totalSize: 2 * PAGE_SIZE };
   }
 
   #card() {

@@ -1,6 +1,8 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { AuditEntry } from '../../src/telemetry/audit-line.ts';
 import type { Memory } from './disturbances.ts';
+import type { Misbehaved } from './misbehaviour.ts';
+import type { Revocation } from './revocation.ts';
 import { LEASE_MS, type Stage } from './stage.ts';
 import { OPERATIONS } from './wire.ts';
 
@@ -21,6 +23,10 @@ export function equal(name: string, actual: number, expected: number): Check {
 
 function atMost(name: string, actual: number, limit: number): Check {
   return { name, ok: actual <= limit, figures: `${actual} (at most ${limit})` };
+}
+
+function atLeastOne(name: string, items: readonly unknown[], of: readonly unknown[]): Check {
+  return { name, ok: items.length > 0, figures: `${items.length} of ${of.length}` };
 }
 
 export function tally<T>(items: readonly T[], keyOf: (item: T) => string | undefined) {
@@ -70,9 +76,14 @@ export async function atRest(stage: Stage, filesAtStart: number): Promise<Check[
   ];
 }
 
-export async function metricsMatchAudit(stage: Stage): Promise<Check[]> {
+/** The gateway cancels a task whose owner it could not store. Its own calls are audited, but are in no call metric. */
+function callersLines({ gateway }: Stage) {
+  return (gateway.audit.all as AuditEntry[]).filter(({ initiator }) => initiator !== 'gateway');
+}
+
+export async function metricsMatchAudit(stage: Stage, brokenReloads: number): Promise<Check[]> {
   const metric = await readMetrics(stage);
-  const lines = stage.gateway.audit.all as AuditEntry[];
+  const lines = callersLines(stage);
   const compare = (name: string, label: 'outcome' | 'reason') =>
     [...tally(lines, (line) => line[label])].map(([value, group]) =>
       equal(`${name} ${value} = audit lines`, metric(name, { [label]: value }), group.length),
@@ -84,14 +95,17 @@ export async function metricsMatchAudit(stage: Stage): Promise<Check[]> {
     ...compare('refusals_total', 'reason'),
     equal('stream_events_total = audited events', metric('stream_events_total'), events),
     equal('dropped log lines', metric('dropped_lines_total'), 0),
-    equal('failed reloads', metric('reloads_total', { result: 'failed' }), 0),
+    equal('failed reloads = broken policy files', metric('reloads_total', { result: 'failed' }), brokenReloads),
   ];
 }
 
 /** Holds each call's three records against each other. */
-export function callsAgree({ ledger, gateway }: Stage): Check[] {
+export function callsAgree(stage: Stage): Check[] {
+  const { ledger, gateway } = stage;
   // Card fetches are audited too, and are in no ledger.
-  const strays = ledger.file(gateway.audit.all as AuditEntry[]).filter(({ operation = '' }) => operation in OPERATIONS);
+  const strays = ledger.file(callersLines(stage)).filter(({ operation = '' }) => operation in OPERATIONS);
+  const own = gateway.audit.all.filter(({ initiator }) => initiator === 'gateway');
+  const unstored = gateway.audit.all.filter(({ reason }) => reason === 'store_unavailable');
   const faults = tally(ledger.entries, (entry) => ledger.faultOf(entry));
   const figures = [...faults].map(
     ([fault, all]) => `\n  ${all.length} where ${fault}, such as ${JSON.stringify(all[0])}`,
@@ -103,7 +117,44 @@ export function callsAgree({ ledger, gateway }: Stage): Check[] {
       figures: figures.join('') || `${ledger.entries.length} calls`,
     },
     equal('audit lines of no call', strays.length, 0),
+    atMost("the gateway's own calls, one for each that Redis failed", own.length, unstored.length),
   ];
+}
+
+/** Every round must have had its effect, and the calls that others made meanwhile must all have been answered. */
+export function othersWereServed(rounds: readonly Misbehaved[]): Check[] {
+  return [...tally(rounds, ({ name }) => name)].map(([name, all]) => {
+    const total = (count: 'attempts' | 'hits') => all.reduce((sum, round) => sum + round[count], 0);
+    const others = all.flatMap((round) => round.others);
+    const answered = others.filter(({ end }) => end === 'answered');
+    return {
+      name,
+      ok: all.every(({ hits }) => hits > 0) && answered.length === others.length,
+      figures: `${total('hits')} of ${total('attempts')} ${all[0]!.effect}; others got ${answered.length} of ${others.length} answers`,
+    };
+  });
+}
+
+/** The ledger judges each call. This shows that calls of each kind really were half done. It needs the filed lines. */
+export function reloadsMetCalls(rounds: readonly Revocation[]): Check[] {
+  const byPolicy = tally(rounds, ({ isBroken }) => (isBroken ? 'broken' : 'valid'));
+  return [...byPolicy].flatMap(([policy, all]) =>
+    (['uploads', 'lists', 'streams'] as const).flatMap((kind) => {
+      const check = (who: 'revoked' | 'kept', result: string, reason: string | undefined) => {
+        const calls = all.flatMap((round) => round[who][kind].map(({ lines }) => ({ ...round, line: lines[0] })));
+        const met = calls.filter(({ line, from, until }) => {
+          if (!line || line.reason !== reason) return false;
+          const startedAt = Date.parse(line.time);
+          return startedAt <= from && startedAt + line.durationMs >= (reason ? from : until);
+        });
+        return atLeastOne(`${kind} ${result}, with a ${policy} policy`, met, calls);
+      };
+      return [
+        check('revoked', 'ended by a revocation', 'bad_credential'),
+        check('kept', 'that outlasted a reload', undefined),
+      ];
+    }),
+  );
 }
 
 /** The first half is for caches to fill. Each quarter's lowest sample leaves out what slow readers held just then. */

@@ -2,11 +2,11 @@ import { once } from 'node:events';
 import type { IncomingHttpHeaders, IncomingMessage } from 'node:http';
 import http2, { type ClientHttp2Session } from 'node:http2';
 import https from 'node:https';
-import type { Readable } from 'node:stream';
+import type { Readable, Writable } from 'node:stream';
 import { text } from 'node:stream/consumers';
 import { createSecureContext, type SecureContext } from 'node:tls';
 import { readEvents } from '../support/http.ts';
-import { type Binding, grpcMessages, OPERATIONS, type Operation } from './wire.ts';
+import { type Binding, grpcMessages, OPERATIONS, type Operation, type Pause } from './wire.ts';
 
 /** Below the gateway's limit of calls on one connection. */
 const CALLS_PER_SESSION = 80;
@@ -24,6 +24,10 @@ export interface Request extends Route {
   readonly params: any;
   readonly headers: Record<string, string>;
   readonly signal: AbortSignal;
+  /** After the first half of the body has been sent. */
+  readonly midUpload?: Pause;
+  /** After the reply's headers, and before any of its body is read. */
+  readonly midReply?: Pause;
 }
 
 interface Response {
@@ -56,6 +60,7 @@ export class Client {
   /** Yields the reply, or each event of it, and throws an ErrorReply for an error. */
   async *call(request: Request): AsyncGenerator<any> {
     const { headers, body } = await this.#send(request);
+    await request.midReply?.();
     if (request.binding === 'grpc') {
       const { reply } = OPERATIONS[request.operation].grpc;
       for await (const message of grpcMessages(body)) yield reply.read(message);
@@ -82,7 +87,8 @@ export class Client {
       const outgoing = https.request(url, { method, headers, agent: this.#http1 }).on('error', () => {});
       // Given the signal itself, Node throws an uncaught error when an abort meets the end of the reply.
       signal.addEventListener('abort', () => outgoing.destroy());
-      const [reply] = (await once(outgoing.end(body), 'response')) as [IncomingMessage];
+      upload(outgoing, body, request);
+      const [reply] = (await once(outgoing, 'response')) as [IncomingMessage];
       return { headers: reply.headers, body: reply };
     }
 
@@ -92,7 +98,8 @@ export class Client {
       { signal },
     );
     shared.calls++;
-    stream.once('close', () => shared.calls--).end(body);
+    stream.once('close', () => shared.calls--);
+    upload(stream, body, request);
     return new Promise((resolve, reject) => {
       stream.on('error', reject).once('close', () => reject(new Error(`reset with code ${stream.rstCode}`)));
       stream.once('response', (received) => {
@@ -115,17 +122,29 @@ export class Client {
   }
 }
 
+function upload(out: Writable, body: string | Buffer | undefined, { midUpload }: Request) {
+  if (!body || !midUpload) return void out.end(body);
+  const bytes = Buffer.from(body);
+  const half = bytes.length >> 1;
+  out.write(bytes.subarray(0, half), () => void midUpload().then(() => out.end(bytes.subarray(half))));
+}
+
 function encode({ binding, operation, id, params }: Request) {
   const { rest, grpc } = OPERATIONS[operation];
   if (binding === 'grpc') return { path: grpc.path, type: 'application/grpc', body: grpc.request.write(params) };
   if (binding === 'jsonrpc')
     return { path: '', body: JSON.stringify({ jsonrpc: '2.0', id, method: operation, params }) };
   const path = rest.replace('{id}', params.id);
-  return operation === 'GetTask' ? { method: 'GET', path } : { path, body: JSON.stringify(params) };
+  return operation === 'GetTask' || operation === 'ListTasks'
+    ? { method: 'GET', path }
+    : { path, body: JSON.stringify(params) };
 }
 
-function unwrap(json: any, { binding, id }: Request) {
-  if (binding === 'jsonrpc' && json.id !== id) throw new Error(`the reply is to another call: ${JSON.stringify(json)}`);
+function unwrap(json: any, { binding, id, midUpload }: Request) {
+  // The gateway cannot know the id of a request that it refuses before the body has arrived.
+  const isUnread = midUpload && json.error && json.id === null;
+  if (binding === 'jsonrpc' && json.id !== id && !isUnread)
+    throw new Error(`the reply is to another call: ${JSON.stringify(json)}`);
   if (json.error) throw new ErrorReply(json.error.code, json.error.message);
   return binding === 'jsonrpc' ? json.result : json;
 }

@@ -1,6 +1,9 @@
 import { setTimeout as sleep } from 'node:timers/promises';
+import { Dice } from './dice.ts';
+import { MISBEHAVIOURS, misbehave } from './misbehaviour.ts';
+import { revoke } from './revocation.ts';
 import type { Stage } from './stage.ts';
-import { ROUTES, type Traffic } from './traffic.ts';
+import { type Plan, ROUTES, type Traffic } from './traffic.ts';
 
 const DOWN_MS = 500;
 const RECOVERY_MS = 60_000;
@@ -12,7 +15,7 @@ export interface Memory {
   readonly resident: number;
 }
 
-/** Reloads, restarts and weighs the gateway for this long. A slow machine does as much of each, and takes longer. */
+/** Disturbs and weighs the gateway for this long. A slow machine does as much of each, and takes longer. */
 export async function disturb(stage: Stage, traffic: Traffic, ms: number) {
   const { agents, redis, gateway, ledger, users } = stage;
   const startedAt = Date.now();
@@ -26,7 +29,11 @@ export async function disturb(stage: Stage, traffic: Traffic, ms: number) {
   };
 
   /** An outage lasts until calls get through again in every binding. */
-  const restart = async (of: string, server: { stop(): Promise<void>; start(): Promise<void> }, agent: string) => {
+  const restart = async (
+    of: string,
+    server: { stop(): Promise<void>; start(): Promise<void> },
+    agent: Plan['agent'],
+  ) => {
     const outage = { of, from: Date.now(), until: Infinity };
     ledger.outages.push(outage);
     await server.stop();
@@ -49,12 +56,22 @@ export async function disturb(stage: Stage, traffic: Traffic, ms: number) {
     return { kept: heapUsed + external, resident: rss };
   };
 
+  // Noisy callers cannot reach their shares while Redis is down, and what they hold would be weighed as a leak.
+  let queue: Promise<unknown> = Promise.resolve();
+  const alone = <T>(action: () => Promise<T>) => (queue = queue.then(action));
+
   const restarts = Math.ceil(ms / 60_000);
-  const [memory, reloads] = await Promise.all([
-    spread(MEMORY_SAMPLES, 1, weigh),
-    spread(Math.max(5, Math.round(ms / 10_000)), 0.5, stage.reload),
+  const dice = new Dice(`${traffic.seed} order`);
+  const order = Array.from({ length: restarts }, () => dice.shuffle(MISBEHAVIOURS)).flat();
+  const diceFor = (what: string, round: number) => new Dice(`${traffic.seed} ${what} ${round}`);
+  const [memory, misbehaviours, revocations] = await Promise.all([
+    spread(MEMORY_SAMPLES, 1, () => alone(weigh)),
+    spread(order.length, 0, (round) => alone(() => misbehave(stage, traffic, order[round]!, diceFor('noise', round)))),
+    spread(Math.max(5, Math.round(ms / 10_000)), 0.5, (round) =>
+      revoke(stage, traffic, round, diceFor('guest', round)),
+    ),
     spread(restarts, 0.2, () => restart('shaky', agents.shaky, 'shaky')),
-    spread(restarts, 0.5, () => restart('redis', redis, 'steady')),
+    spread(restarts, 0.5, () => alone(() => restart('redis', redis, 'steady'))),
   ]);
-  return { memory, reloads: reloads.length };
+  return { memory, misbehaviours, revocations };
 }

@@ -1,7 +1,7 @@
 import { GRPC_CODES, REASONS, type Reason } from '../../src/core/refusal.ts';
 import type { AuditEntry } from '../../src/telemetry/audit-line.ts';
 import type { Route } from './client.ts';
-import { callOf, type Operation } from './wire.ts';
+import { callOf, type Operation, taskOf } from './wire.ts';
 
 /** Calls that began just as an outage was seen to end may still meet it. */
 const GRACE_MS = 1000;
@@ -16,6 +16,10 @@ export interface Arrival {
 export interface Intent extends Route, Arrival {
   /** The refusal that the call deserves. */
   readonly refusal?: Reason;
+  /** The refusal that must end the call after the agent has got it. */
+  readonly cutBy?: Reason;
+  /** What a misbehaving caller may get in place of an answer. */
+  readonly mayGet?: readonly (Reason | 'agent_error')[];
 }
 
 /** One call, as its caller, the agent and the audit log each saw it. */
@@ -55,6 +59,10 @@ export class Ledger {
     if (arrival.operation !== 'CancelTask' || entry?.operation === 'CancelTask') entry?.arrivals.push(arrival);
   }
 
+  ownerOf(task: string) {
+    return this.entries.find(({ number }) => taskOf(number) === task)?.caller;
+  }
+
   /** Files the audit lines under their calls, and returns those that belong to none. */
   file(lines: AuditEntry[]) {
     return lines.filter((line) => !this.entries[callOf(line.traceparent) - 1]?.lines.push(line));
@@ -62,7 +70,7 @@ export class Ledger {
 
   /** What is wrong with a call, if anything. */
   faultOf(entry: Entry): string | undefined {
-    const { end, arrivals, lines, refusal } = entry;
+    const { end, arrivals, lines, refusal, cutBy, mayGet = [] } = entry;
     const [line] = lines;
     const [arrival] = arrivals;
     if (!end) return 'it never ended';
@@ -75,11 +83,13 @@ export class Ledger {
     if (lines.length > 1) return 'it has several audit lines';
     // A caller may leave before the gateway has seen its request.
     if (!line) return end === 'aborted' && !arrival ? undefined : 'it has no audit line';
-    if (line.reason && line.reason !== refusal && !this.#excused(entry, line))
+    if (line.reason && ![refusal, cutBy, ...mayGet].includes(line.reason) && !this.#excused(entry, line))
       return `it got ${line.reason} for no cause`;
+    if (cutBy && end !== 'error') return 'it went on after its caller was revoked';
     if (end === 'aborted') return undefined;
 
     if (end === 'error') {
+      if (arrival && line.outcome === 'agent_error' && mayGet.includes(line.outcome)) return undefined;
       return line.reason && entry.error?.code === codeOf(line.reason, entry)
         ? undefined
         : 'its error is not as audited';

@@ -16,7 +16,9 @@ import {
   MIB,
   memoryLevelsOff,
   metricsMatchAudit,
+  othersWereServed,
   readMetrics,
+  reloadsMetCalls,
   tally,
 } from './checks.ts';
 import { disturb } from './disturbances.ts';
@@ -59,13 +61,15 @@ function describeCalls({ ledger: { entries, outages } }: Stage) {
   return {
     calls: counted(({ operation }) => operation),
     routes: counted(({ binding, http2 }) => `${binding} on HTTP/${http2 ? 2 : 1.1}`),
-    endings: counted(({ end, refusal }) => (end === 'error' ? (refusal ? 'refused' : 'failed') : end)),
+    endings: counted(({ end, refusal, cutBy, mayGet }) =>
+      end === 'error' ? (refusal || cutBy || mayGet ? 'refused' : 'failed') : end,
+    ),
     restarts: restarts.join(', '),
   };
 }
 
 async function soak({ seconds, streams, seed }: ReturnType<typeof readOptions>) {
-  const stage = await setStage();
+  const stage = await setStage(streams);
   const { gateway } = stage;
   const agents = Object.values(stage.agents);
   const died = () => abandon(`the gateway exited after ${JSON.stringify(gateway.log.all.slice(-20), null, 2)}`);
@@ -84,7 +88,7 @@ async function soak({ seconds, streams, seed }: ReturnType<typeof readOptions>) 
   const startedAt = performance.now();
   for (const agent of agents) agent.pace = 'steady';
   traffic.startCalls();
-  const { memory, reloads } = await disturb(stage, traffic, seconds * 1000);
+  const { memory, misbehaviours, revocations } = await disturb(stage, traffic, seconds * 1000);
   const elapsed = (performance.now() - startedAt) / 1000;
   const cpu = (await readMetrics(stage))('process_cpu_seconds_total') - before('process_cpu_seconds_total');
 
@@ -92,13 +96,16 @@ async function soak({ seconds, streams, seed }: ReturnType<typeof readOptions>) 
   await Promise.race([traffic.stop(), sleep(PATIENCE_MS)]);
   traffic.client.close();
   checks.push(...(await eventually(() => atRest(stage, filesAtStart))));
-  checks.push(...(await eventually(() => metricsMatchAudit(stage))));
+  const broken = revocations.filter(({ isBroken }) => isBroken).length;
+  checks.push(...(await eventually(() => metricsMatchAudit(stage, broken))));
   gateway.process.off('close', died);
   const { code } = await gateway.kill('SIGTERM');
-  checks.push(...callsAgree(stage), memoryLevelsOff(memory), equal('exit status after SIGTERM', code ?? -1, 0));
+  checks.push(...callsAgree(stage), ...othersWereServed(misbehaviours), ...reloadsMetCalls(revocations));
+  checks.push(memoryLevelsOff(memory), equal('exit status after SIGTERM', code ?? -1, 0));
 
   const peak = Math.max(...memory.map(({ resident }) => resident)) / MIB;
   const cost = `${Math.round((100 * cpu) / elapsed)}% of a core, at most ${Math.round(peak)} MiB resident`;
+  const reloads = `${2 * revocations.length}, of which ${revocations.length} revoked a caller`;
   return { checks, figures: { ...describeCalls(stage), reloads, gateway: `${cost}, over ${Math.round(elapsed)}s` } };
 }
 

@@ -8,12 +8,18 @@ import { Ledger } from './ledger.ts';
 import type { Binding } from './wire.ts';
 
 export const LEASE_MS = 30_000;
+/** One call in this many goes to the agent that is restarted. */
+export const SHAKY_ONE_IN = 8;
+const USERS = 64;
 
 export type Caller = ReturnType<typeof callerWithKey>;
 export type Stage = Awaited<ReturnType<typeof setStage>>;
 
 const POLICY = {
-  rules: [{ name: 'users', allow: ['send', 'read', 'cancel'], callers: ['east/*', 'west/*', 'other/spent'] }],
+  rules: [
+    { name: 'users', allow: ['send', 'read', 'cancel'], callers: ['east/*', 'west/*', 'other/spent'] },
+    { name: 'noisy', allow: ['send'], callers: ['noisy/a', 'noisy/b', 'noisy/c'] },
+  ],
   limits: [
     // Never reached, but every call is counted against it.
     {
@@ -28,23 +34,41 @@ const POLICY = {
   ],
 };
 
+/** Room for the well-behaved callers, and little enough beyond it that the noisy ones reach their shares. */
+function limitsFor(streams: number) {
+  const perUser = Math.ceil(streams / USERS);
+  return {
+    bufferedBytes: '16MiB',
+    // Two in five streams use HTTP/1.1, and so have a connection each.
+    connections: Math.ceil(streams / 2) + 400,
+    inFlight: perUser + 150,
+    agentInFlight: Math.ceil(streams - streams / SHAKY_ONE_IN) + 4 * (perUser + 100),
+    // Every revoked caller has the same address.
+    failedAttempts: 1000,
+  };
+}
+
 /** A gateway with TLS and Redis, before one agent that stays up and one that is restarted. */
-export async function setStage() {
+export async function setStage(streams: number) {
   const ledger = new Ledger();
   const agents = { steady: new SoakAgent('steady', ledger), shaky: new SoakAgent('shaky', ledger) };
   // With no fsync to wait for, Redis writes before it replies, and so loses nothing when it is killed.
   const redis = await startRedis({ lines: ['appendfsync no'] });
-  const users = Array.from({ length: 64 }, (_, at) => callerWithKey(`${at % 2 ? 'east' : 'west'}/user-${at}`));
+  const users = Array.from({ length: USERS }, (_, at) => callerWithKey(`${at % 2 ? 'east' : 'west'}/user-${at}`));
   const [denied, spent] = [callerWithKey('other/denied'), callerWithKey('other/spent')];
-  const everyone = [...users, denied, spent];
+  const noisy = ['a', 'b', 'c'].map((name) => callerWithKey(`noisy/${name}`));
+  const unruled = callerWithKey('noisy/unruled');
+  const everyone = [...users, denied, spent, ...noisy, unruled];
+  const limits = limitsFor(streams);
 
   const config = {
     agents: {} as Record<string, object>,
     orgs: orgsOf(everyone),
     redis: redis.config,
-    limits: { inFlight: 1000, agentInFlight: 10_000 },
+    limits,
     // On a busy machine, a Redis that is merely waiting for a core must not count as down.
-    timeouts: { store: '10s', circuitOpen: '500ms', lease: `${LEASE_MS}ms` },
+    // The long handshake timeout shows that a silent connection was closed to make room, and not for its age.
+    timeouts: { store: '10s', handshake: '5m', circuitOpen: '500ms', lease: `${LEASE_MS}ms` },
   };
   for (const agent of Object.values(agents)) {
     await agent.start();
@@ -65,11 +89,10 @@ export async function setStage() {
     });
   }
 
-  /** Each reload really changes something: a caller and its rule take the place of the last. */
-  const reload = (round: number) => {
-    const guest = callerWithKey(`guests/guest-${round}`);
-    const rules = [...POLICY.rules, { name: guest.id, allow: ['send'], callers: [guest.id] }];
-    return gateway.reload({ config: { ...config, orgs: orgsOf([...everyone, guest]) }, policy: { ...POLICY, rules } });
+  /** Each reload really changes something: a guest and its rule are added, or are removed. */
+  const filesWith = (guests: Caller[]) => {
+    const rules = [...POLICY.rules, ...guests.map(({ id }) => ({ name: id, allow: ['send', 'read'], callers: [id] }))];
+    return { config: { ...config, orgs: orgsOf([...everyone, ...guests]) }, policy: { ...POLICY, rules } };
   };
-  return { ledger, agents, redis, gateway, urls, users, denied, spent, reload };
+  return { ledger, agents, redis, gateway, urls, limits, users, denied, spent, noisy, unruled, filesWith };
 }

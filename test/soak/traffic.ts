@@ -1,10 +1,10 @@
-import { createHash } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { messageOf, type Reason } from '../../src/core/refusal.ts';
-import { Client, ErrorReply, type Route } from './client.ts';
-import type { Entry } from './ledger.ts';
-import type { Caller, Stage } from './stage.ts';
-import { type Operation, type Script, taskOf, traceOf } from './wire.ts';
+import { messageOf } from '../../src/core/refusal.ts';
+import { Client, ErrorReply, type Request, type Route } from './client.ts';
+import { Dice } from './dice.ts';
+import type { Entry, Intent } from './ledger.ts';
+import { type Caller, SHAKY_ONE_IN, type Stage } from './stage.ts';
+import { type Pause, type Script, taskOf, traceOf } from './wire.ts';
 
 export const ROUTES: readonly Route[] = [
   { binding: 'jsonrpc', http2: false },
@@ -18,33 +18,31 @@ const CALLERS = 10;
 const SLOW_READERS = 2;
 const OPENING_AT_ONCE = 20;
 
-interface Plan extends Route, Partial<Omit<Script, 'call'>> {
-  readonly agent: string;
+export interface Plan
+  extends Omit<Intent, 'caller'>,
+    Partial<Omit<Script, 'call'>>,
+    Pick<Request, 'midUpload' | 'midReply'> {
+  readonly agent: keyof Stage['agents'];
   readonly caller: Pick<Caller, 'id'> & { headers: Record<string, string> };
-  readonly operation: Operation;
   readonly task?: string;
-  readonly refusal?: Reason;
+  /** Parts of the message, after its script. */
+  readonly parts?: readonly object[];
+  readonly contextId?: string;
+  readonly midList?: Pause;
+  /** The caller aborts when this resolves. */
+  readonly abortOn?: Promise<unknown>;
   readonly abortAfterMs?: number;
   /** Nothing more is read until it has resolved. */
   onEvent?(count: number, abort: () => void): unknown;
 }
 
-/** A worker's own sequence of choices, which depends on the seed and not on timing. */
-class Dice {
-  #rolls = 0;
-
-  constructor(private readonly seed: string) {}
-
-  between(low: number, high: number) {
-    const roll = createHash('sha256')
-      .update(`${this.seed} ${this.#rolls++}`)
-      .digest()
-      .readUInt32BE();
-    return low + (roll % (high - low + 1));
-  }
-
-  oneIn = (count: number) => this.between(1, count) === 1;
-  pick = <T>(items: readonly T[]) => items[this.between(0, items.length - 1)]!;
+function paramsOf(plan: Plan, call: number) {
+  const { operation, task, contextId, events = 1, gapMs = 0, padding = 0, fails } = plan;
+  if (operation === 'ListTasks') return {};
+  if (task) return { id: task };
+  const script: Script = { call, events, gapMs, padding, fails };
+  const parts = [{ text: JSON.stringify(script) }, ...(plan.parts ?? [])];
+  return { message: { messageId: `m-${call}`, contextId, role: 'ROLE_USER', parts } };
 }
 
 /** The callers. Each waits for its reply before it calls again, so a slow machine just makes fewer calls. */
@@ -55,7 +53,7 @@ export class Traffic {
 
   constructor(
     private readonly stage: Stage,
-    private readonly seed: string,
+    readonly seed: string,
   ) {
     this.client = new Client(stage.gateway.tls!.ca);
   }
@@ -65,7 +63,9 @@ export class Traffic {
     const open = (at: number) =>
       new Promise<void>((opened) => {
         const user = this.stage.users[at % this.stage.users.length]!;
-        this.#repeat(`stream ${at}`, (dice) => this.#stream(dice, user, opened));
+        // A stream is replaced at the same agent, so that a restart of one agent does not add load to the other.
+        const agent = (at + Math.floor(at / this.stage.users.length)) % SHAKY_ONE_IN ? 'steady' : 'shaky';
+        this.#repeat(`stream ${at}`, (dice) => this.#stream(dice, { caller: user, agent }, opened));
       });
     for (let from = 0; from < count; from += OPENING_AT_ONCE) {
       await Promise.all(Array.from({ length: Math.min(OPENING_AT_ONCE, count - from) }, (_, at) => open(from + at)));
@@ -84,21 +84,32 @@ export class Traffic {
   }
 
   /** Makes one call, and writes in the ledger how it went. */
-  async call(plan: Plan): Promise<Entry> {
-    const { agent, caller, operation, binding, http2, refusal, events = 1, gapMs = 0, padding = 0 } = plan;
-    const entry = this.stage.ledger.open({ agent, caller: caller.id, operation, binding, http2, refusal });
+  async call(plan: Plan, client = this.client): Promise<Entry> {
+    const { agent, caller, operation, binding, http2, refusal, cutBy, mayGet, events = 1, padding = 0 } = plan;
+    const entry = this.stage.ledger.open({
+      agent,
+      caller: caller.id,
+      operation,
+      binding,
+      http2,
+      refusal,
+      cutBy,
+      mayGet,
+    });
     const { number } = entry;
-    const parts = [{ text: JSON.stringify({ call: number, events, gapMs, padding } satisfies Script) }];
-    const params = plan.task ? { id: plan.task } : { message: { messageId: `m-${number}`, role: 'ROLE_USER', parts } };
+    const { midUpload, midReply, midList } = plan;
+    if (midList) this.stage.agents[agent].midList.set(number, midList);
+    const params = paramsOf(plan, number);
     const headers = { ...caller.headers, traceparent: traceOf(number) };
     const base = this.stage.urls.get(agent)![binding];
     const leaving = new AbortController();
     const { signal } = leaving;
     const timer = plan.abortAfterMs === undefined ? undefined : setTimeout(() => leaving.abort(), plan.abortAfterMs);
+    void plan.abortOn?.then(() => entry.end ?? leaving.abort());
 
     let strange = false;
     try {
-      for await (const reply of this.client.call({
+      for await (const reply of client.call({
         binding,
         http2,
         base,
@@ -107,10 +118,15 @@ export class Traffic {
         params,
         headers,
         signal,
+        midUpload,
+        midReply,
       })) {
-        const { id, taskId = id, status } = reply.task ?? reply.statusUpdate ?? reply;
+        const { id, taskId = id, status, tasks = [] } = reply.task ?? reply.statusUpdate ?? reply;
         const expected = `${number} ${entry.events} ${'x'.repeat(padding)}`;
-        strange = taskId !== (plan.task ?? taskOf(number)) || status?.message?.parts[0].text !== expected;
+        strange =
+          operation === 'ListTasks'
+            ? tasks.some((task: any) => this.stage.ledger.ownerOf(task.id) !== caller.id)
+            : taskId !== (plan.task ?? taskOf(number)) || status?.message?.parts[0].text !== expected;
         if (strange) throw new Error(`event ${entry.events} was ${JSON.stringify(reply).slice(0, 300)}`);
         entry.events++;
         await plan.onEvent?.(entry.events, () => leaving.abort());
@@ -136,18 +152,19 @@ export class Traffic {
   }
 
   #anyWay(dice: Dice) {
-    return { ...dice.pick(ROUTES), agent: dice.oneIn(8) ? 'shaky' : 'steady', caller: dice.pick(this.stage.users) };
+    const agent: Plan['agent'] = dice.oneIn(SHAKY_ONE_IN) ? 'shaky' : 'steady';
+    return { ...dice.pick(ROUTES), agent, caller: dice.pick(this.stage.users) };
   }
 
-  async #stream(dice: Dice, caller: Caller, opened: () => void) {
+  async #stream(dice: Dice, between: Pick<Plan, 'caller' | 'agent'>, opened: () => void) {
     const events = dice.between(2, 12);
     const leaveAt = dice.oneIn(4) ? dice.between(2, events) : undefined;
     const onEvent = (count: number, abort: () => void) => (count === leaveAt ? abort() : opened());
     const script = { events, gapMs: dice.between(5000, 15_000) };
     const { end } = await this.call({
-      ...this.#anyWay(dice),
+      ...dice.pick(ROUTES),
       ...script,
-      caller,
+      ...between,
       operation: 'SendStreamingMessage',
       onEvent,
     });

@@ -10,7 +10,12 @@ export interface Script {
   readonly events: number;
   readonly gapMs: number;
   readonly padding: number;
+  /** The agent answers 503, or UNAVAILABLE in gRPC. */
+  readonly fails?: boolean;
 }
+
+/** Called when a call is half done. The call continues when the promise resolves. */
+export type Pause = () => Promise<unknown>;
 
 /** One gRPC method, read and written as the JSON that the other bindings carry. */
 function grpcMethod(method: any, request: any, reply: any) {
@@ -39,6 +44,7 @@ export const OPERATIONS = {
     grpc: grpcMethod(A2AService.sendStreamingMessage, sdk.SendMessageRequest, sdk.StreamResponse),
   },
   GetTask: { rest: '/tasks/{id}', grpc: grpcMethod(A2AService.getTask, sdk.GetTaskRequest, sdk.Task) },
+  ListTasks: { rest: '/tasks', grpc: grpcMethod(A2AService.listTasks, sdk.ListTasksRequest, sdk.ListTasksResponse) },
   CancelTask: { rest: '/tasks/{id}:cancel', grpc: grpcMethod(A2AService.cancelTask, sdk.CancelTaskRequest, sdk.Task) },
 };
 
