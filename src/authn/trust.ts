@@ -42,7 +42,7 @@ export async function compileTrust(config: Config, problems: Problems, inForce?:
       ? (await import('./x509/authority.ts')).compileAuthorities(config, problems, inForce?.authorities)
       : [];
   const keys = new ApiKeys(config, problems);
-  const certificates = new ClientCertificates(config, problems, authorities, proxies);
+  const certificates = new ClientCertificates(config, problems, authorities, proxies, inForce?.certificates);
   const tokens = new BearerTokens(config, problems, keys);
   return {
     kinds: [keys, certificates, tokens],

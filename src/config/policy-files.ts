@@ -1,4 +1,4 @@
-import { lstatSync, readdirSync, statSync } from 'node:fs';
+import { existsSync, lstatSync, readdirSync, statSync } from 'node:fs';
 import { basename, join } from 'node:path';
 
 export const POLICY_TEST_FILE = /\.test\.ya?ml$/i;
@@ -43,10 +43,11 @@ export function listPolicyFiles(path: string): Listing | undefined {
 
 /** Why a file that is not loaded may still be meant as a policy. `undefined` if nothing suggests that. */
 export function describeSkipped(path: string, read: () => Buffer | undefined): string | undefined {
-  const found = statSync(path, { throwIfNoEntry: false });
-  if (!found) return 'this link leads nowhere, so the policies behind it are not in force; correct or remove it';
+  if (!existsSync(path)) {
+    return 'this link leads nowhere, so the policies behind it are not in force; correct or remove it';
+  }
   // Without its zero bytes, UTF-16 can be searched like ASCII.
-  const text = (found.isFile() && read()?.toString('latin1').replaceAll('\0', '')) || '';
+  const text = (statSync(path).isFile() && read()?.toString('latin1').replaceAll('\0', '')) || '';
   const name = basename(path);
   const isPolicy = POLICY_KEY.test(text);
   if (name === 'gateway.yaml') {

@@ -1,6 +1,7 @@
-import { appendFileSync, readFileSync, rmSync } from 'node:fs';
+import { X509Certificate } from 'node:crypto';
+import { appendFileSync, readFileSync, rmSync, symlinkSync } from 'node:fs';
 import { join } from 'node:path';
-import { describe, expect, it } from 'vitest';
+import { describe, expect, it, onTestFinished } from 'vitest';
 import { ALLOW_ALL, callerWithKey, orgsOf } from '../support/callers.ts';
 import { request } from '../support/http.ts';
 import { Authority, type Issued } from '../support/pki.ts';
@@ -103,6 +104,15 @@ describe('while the config is invalid', () => {
     expect(await statuses(rig, rig.caller)).toEqual([200]);
   });
 
+  it('because a link in the policy folder leads to itself, a removed caller loses access', async () => {
+    await restore();
+    const link = join(rig.gateway.folder, 'policies/loop.test.yaml');
+    symlinkSync(link, link);
+    onTestFinished(() => rmSync(link));
+    await expect(rig.configure()).rejects.toThrow(ONLY_REVOCATIONS);
+    expect(await statuses(rig, rig.caller, partner)).toEqual([200, 401]);
+  });
+
   it('because the file of a deny was emptied or renamed, the deny holds', async () => {
     const deny = { rules: [{ name: 'no', deny: 'send', callers: partner.id }] };
     await restore();
@@ -154,6 +164,25 @@ describe('certificates', async () => {
       const config = { ...rig.config, orgs: { ...orgs, acme: entry } };
       await expect(rig.gateway.reload({ config, files: TYPO })).rejects.toThrow(ONLY_REVOCATIONS);
       expect(await statuses(rig, first, keyed, foreign)).toEqual([401, 200, 200]);
+    }
+  });
+
+  const sha256 = new X509Certificate(first.cert).fingerprint256.replaceAll(':', '').toLowerCase();
+  const revoked = { caller: 'old', id: `cert-${sha256.slice(0, 16)}`, at: '2001-01-01' };
+
+  it.each([
+    ['pinned it', { callers: { guest: { certs: { sha256 } } } }, [403, 200]],
+    ['revoked it', { revokedCerts: [revoked] }, [401, 200]],
+    ['had its name too', { ca: 'acme.pem', callers: { prod } }, [401, 401]],
+  ])('gain no access from an invalid config that lacks the org that %s', async (_, other, before) => {
+    const deny = { rules: [{ name: 'no', deny: 'send', callers: 'other/*' }] };
+    const config = { orgs: { ...orgs, other } };
+    const rig = await ownRig({ tls: true, config, files: { ...files, 'policies/deny.yaml': deny } });
+    expect(await statuses(rig, first, second)).toEqual(before);
+    for (const _ of [1, 2]) {
+      const reloaded = rig.gateway.reload({ config: { ...rig.config, orgs }, files: TYPO });
+      await expect(reloaded).rejects.toThrow(ONLY_REVOCATIONS);
+      expect(await statuses(rig, first, second, foreign)).toEqual([401, before[1], 200]);
     }
   });
 

@@ -43,13 +43,18 @@ export class ClientCertificates implements CredentialKind<CertificateChain> {
   readonly #byOrg = new Map<string, CertificateAuthority>();
   readonly #bySubject = new Map<string, CertificateAuthority[]>();
   readonly #results = growingCache<Match | Refusal>(20_000);
+  /** While the config is invalid: the certificates of the last valid one. */
+  readonly #lastValid: ClientCertificates | undefined;
 
+  /** Given `inForce`, it accepts a certificate only as the caller that the last valid config took it for. */
   constructor(
     config: Config,
     problems: Problems,
     authorities: readonly CertificateAuthority[],
     private readonly proxies: TrustedProxies,
+    inForce?: ClientCertificates,
   ) {
+    this.#lastValid = inForce && (inForce.#lastValid ?? inForce);
     this.#registry = config.registry;
     this.#revoked = new RevokedCertificates(config.registry);
     this.#registrations = indexCredentials(config, problems, 'certs', certificateKey);
@@ -75,7 +80,7 @@ export class ClientCertificates implements CredentialKind<CertificateChain> {
 
   async verify(chain: CertificateChain, { clock }: Pick<VerifyContext, 'clock'>): Promise<VerifiedCredential> {
     const now = clock();
-    const result = this.#results.get(chain.id) ?? this.#match(chain, now);
+    const result = this.#results.get(chain.id) ?? this.#matchWithinLastValid(chain, now);
     this.#results.set(chain.id, result);
     if (result instanceof Refusal) throw result;
 
@@ -114,6 +119,22 @@ export class ClientCertificates implements CredentialKind<CertificateChain> {
     const registration = this.#registrations.get(key);
     const revokedAt = this.#revoked.find([id], [key], notBefore)?.at ?? Number.POSITIVE_INFINITY;
     return registration && { ...registration, expires: Math.min(registration.expires, revokedAt) };
+  }
+
+  /** A removal can add access: without its pin, or its org's `revokedCerts`, a certificate may match another caller. */
+  #matchWithinLastValid(chain: CertificateChain, now: number): Match | Refusal {
+    const match = this.#match(chain, now);
+    if (match instanceof Refusal || !this.#lastValid) return match;
+    const before = this.#lastValid.#match(chain, now);
+    if (before instanceof Refusal) return before;
+    if (before.caller.id !== match.caller.id) {
+      return refuse(chain, 'its entry has been removed', {
+        fix: `it can match ${match.caller.id} only once the config is valid; run \`a2a-gateway check\``,
+        attempt: attemptWith(before),
+      });
+    }
+    const [revocation] = [match, before].flatMap((one) => one.revocation ?? []).sort((a, b) => a.at - b.at);
+    return { ...match, revocation, expires: Math.min(match.expires, before.expires) };
   }
 
   #match(chain: CertificateChain, now: number): Match | Refusal {
