@@ -26,13 +26,13 @@ export function revokeCaller(configFile: string, id: string, kinds: readonly Cre
     const lacking = kinds.find((kind) => current[CREDENTIAL_LISTS[kind]].length === 0);
     if (lacking) throw new Error(`${id} has no ${CREDENTIAL_LISTS[lacking]}; ${SEE_LIST}`);
 
-    // Policies first, so that no rule is left for a moment naming a caller that does not exist.
-    const removed = kinds.length === 0 ? removeFromPolicies(change, id) : [];
     if (kinds.length === 0 || kinds.includes('cert')) {
       for (const entry of current.certs) recordRevoked(change, caller, entry, Date.now());
     }
     if (kinds.length === 0) change.edit().remove(caller.path);
     for (const kind of kinds) change.edit().remove([...caller.path, CREDENTIAL_LISTS[kind]]);
+    // Policies are written last, so that the caller keeps its denies and limits if gateway.yaml cannot be replaced.
+    const removed = kinds.length === 0 ? removeFromPolicies(change, id) : [];
     return { caller: id, kinds, removed };
   });
 }
