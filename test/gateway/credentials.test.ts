@@ -1,6 +1,6 @@
-import { createHash, X509Certificate } from 'node:crypto';
+import { createHash, generateKeyPairSync, hash, sign, X509Certificate } from 'node:crypto';
 import { AsnConvert } from '@peculiar/asn1-schema';
-import { Certificate } from '@peculiar/asn1-x509';
+import { Certificate, SubjectPublicKeyInfo } from '@peculiar/asn1-x509';
 import { afterAll, describe, expect, onTestFinished, test, vi } from 'vitest';
 import { DAY, HOUR, SECOND } from '../../src/core/clock.ts';
 import { workspace } from '../cli/workspace.ts';
@@ -77,6 +77,24 @@ function twinOf({ der, key }: Issued, order: bigint) {
   return { cert: new X509Certificate(Buffer.from(AsnConvert.serialize(certificate))).toString(), key };
 }
 
+/** Moves a CA and its clients to a curve that Web Crypto lacks. */
+function onCurve(namedCurve: string, caPem: string, ...clients: Issued[]) {
+  const { publicKey, privateKey } = generateKeyPairSync('ec', { namedCurve });
+  const signed = (certificate: Certificate) => {
+    const content = Buffer.from(AsnConvert.serialize(certificate.tbsCertificate));
+    certificate.signatureValue = Uint8Array.from(sign('sha256', content, privateKey)).buffer;
+    const result = new X509Certificate(Buffer.from(AsnConvert.serialize(certificate)));
+    return { der: result.raw, cert: result.toString() };
+  };
+  const ca = AsnConvert.parse(new X509Certificate(caPem).raw, Certificate);
+  const keyInfo = publicKey.export({ type: 'spki', format: 'der' });
+  ca.tbsCertificate.subjectPublicKeyInfo = AsnConvert.parse(keyInfo, SubjectPublicKeyInfo);
+  return {
+    pem: signed(ca).cert,
+    clients: clients.map((client) => ({ ...client, ...signed(AsnConvert.parse(client.der, Certificate)) })),
+  };
+}
+
 describe('a revoked certificate', { timeout: 60_000 }, () => {
   test('that the gateway issued matches no later entry, whether it was revoked, replaced or deleted', async () => {
     const { here, admits, change, writeCallers, staysRevoked } = await running({});
@@ -151,6 +169,20 @@ describe('a revoked certificate', { timeout: 60_000 }, () => {
 
     await admits('sales', 'acme/prod', { tls: twinOf(other, BigInt(`0x${order}`)) });
     expect((await refused({ tls: twinOf(revoked, BigInt(`0x${order}`)) })).message).toContain('has been revoked');
+  });
+
+  test('cannot return with the other form of its Brainpool signature', async () => {
+    const order = 0xa9fb57dba1eea9bc3e660a909d838d718c397aa3b561a6f7901e0e82974856a7n;
+    const authority = await Authority.create('Acme');
+    const issued = await Promise.all([authority.client({ cn: 'prod' }), authority.client({ cn: 'prod' })]);
+    const { pem, clients } = onCurve('brainpoolP256r1', authority.pem, ...issued);
+    const [revoked, other] = clients as [Issued, Issued];
+    const revokedCerts = [{ caller: 'prod', id: `cert-${hash('sha256', revoked.der).slice(0, 16)}`, at: '2020-01-01' }];
+    const orgs = partner({ prod: { certs: { cn: 'prod' } } }, { revokedCerts });
+    const { admits, refused } = await running({ orgs }, { 'acme.pem': pem });
+
+    await admits('sales', 'acme/prod', { tls: twinOf(other, order) });
+    expect((await refused({ tls: twinOf(revoked, order) })).message).toContain('has been revoked');
   });
 });
 

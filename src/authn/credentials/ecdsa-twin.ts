@@ -1,12 +1,7 @@
-import type { X509Certificate } from 'node:crypto';
+import { generateKeyPairSync, type X509Certificate } from 'node:crypto';
 import { sha256 } from '../credential.ts';
 
-/** The order of each curve's group (FIPS 186-4 §D.1.2). */
-const ORDERS = new Map<string | undefined, bigint>([
-  ['prime256v1', 0xffffffff00000000ffffffffffffffffbce6faada7179e84f3b9cac2fc632551n],
-  ['secp384r1', 2n ** 384n - 0x389cb27e0bc8d220a7e5f24db74f58851313e695333ad68dn],
-  ['secp521r1', 2n ** 521n - 0x5ae79787c40d069948033feb708f65a2fc44a36477663b851449048e16ec79bf7n],
-]);
+const ordersByCurve = new Map<string, bigint>();
 
 const TAGS = { integer: 0x02, bitString: 0x03, sequence: 0x30 } as const;
 
@@ -15,8 +10,10 @@ const TAGS = { integer: 0x02, bitString: 0x03, sequence: 0x30 } as const;
  * another fingerprint, and a revocation must cover both. Returns that fingerprint. The signature must have been verified.
  */
 export function twinFingerprint(leaf: X509Certificate, issuer: X509Certificate | undefined): string | undefined {
-  const order = ORDERS.get(issuer?.publicKey.asymmetricKeyDetails?.namedCurve);
-  if (order === undefined) return undefined;
+  const curve = issuer?.publicKey.asymmetricKeyDetails?.namedCurve;
+  if (curve === undefined) return undefined;
+  const order = ordersByCurve.get(curve) ?? orderOf(curve);
+  ordersByCurve.set(curve, order);
   const signed = readElement(readElement(leaf.raw).content);
   const algorithm = readElement(signed.rest);
   const r = readElement(readElement(readElement(algorithm.rest).content.subarray(1)).content);
@@ -24,6 +21,17 @@ export function twinFingerprint(leaf: X509Certificate, issuer: X509Certificate |
   const signature = element(TAGS.sequence, r.whole, element(TAGS.integer, signedBytes(order - s)));
   const bits = element(TAGS.bitString, Buffer.of(0), signature);
   return sha256(element(TAGS.sequence, signed.whole, algorithm.whole, bits));
+}
+
+/** The order of a curve's group. Node shows it only in a key with explicit parameters (SEC 1 §C.2). */
+function orderOf(namedCurve: string): bigint {
+  const { publicKey } = generateKeyPairSync('ec', { namedCurve, paramEncoding: 'explicit' });
+  const algorithm = readElement(readElement(publicKey.export({ type: 'spki', format: 'der' })).content);
+  const parameters = readElement(readElement(algorithm.content).rest);
+  // The order follows the version, the field, the curve and the base point.
+  let fields = parameters.content;
+  for (let skipped = 0; skipped < 4; skipped++) fields = readElement(fields).rest;
+  return BigInt(`0x${readElement(fields).content.toString('hex')}`);
 }
 
 /** The first DER element in these bytes. */
