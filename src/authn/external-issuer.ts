@@ -1,4 +1,3 @@
-import { setTimeout as sleep } from 'node:timers/promises';
 import { createLocalJWKSet, errors, type JSONWebKeySet, type JWTVerifyGetKey, jwtVerify } from 'jose';
 import { LRUCache } from 'lru-cache';
 import type { Attempt } from '../core/caller.ts';
@@ -13,6 +12,7 @@ import { badCredential, requireUnexpired } from './credential.ts';
 import { growingCache } from './growing-cache.ts';
 import { IssuerClient, IssuerResponseError } from './issuer-client.ts';
 import type { IssuerSettings } from './issuer-settings.ts';
+import { PacedQueue } from './paced-queue.ts';
 import { PROVIDERS } from './providers.ts';
 
 /** Public-key algorithms only. The issuer's own keys narrow this further. */
@@ -21,7 +21,7 @@ const ALGORITHMS = ['RS', 'PS', 'ES']
   .concat('EdDSA', 'Ed25519');
 
 /** Introspection for throttled addresses goes one at a time, this far apart, with this many waiting. */
-const THROTTLED_QUEUE = { gapMs: 20, waiting: 100 };
+const THROTTLED_QUEUE = { gapMs: 20, maxWaiting: 100 };
 
 /** How long introspection is not tried after the issuer could not be reached. */
 const BACK_OFF_MS = SECOND;
@@ -59,8 +59,9 @@ export class ExternalIssuer {
   readonly #verified = growingCache<AccessToken>(50_000);
   readonly #refused = new LRUCache<string, Refusal>({ max: 10_000, ttl: REFUSAL_CACHE_MS });
   readonly #pending = new Map<string, Promise<AccessToken>>();
-  #queue: Promise<unknown> = Promise.resolve();
-  #waiting = 0;
+  readonly #throttled = new PacedQueue(THROTTLED_QUEUE, () =>
+    this.#unavailable('too many tokens from throttled addresses await introspection'),
+  );
   #failure: { readonly at: number; readonly refusal: Refusal } | undefined;
 
   constructor(
@@ -148,7 +149,8 @@ export class ExternalIssuer {
 
   /** Tokens from throttled addresses are queued, so that a flood of invalid tokens does not reach the issuer. */
   async #introspect(text: string, isThrottled: boolean): Promise<AccessToken> {
-    const claims = await (isThrottled ? this.#enqueueIntrospection(text) : this.#requestIntrospection(text));
+    const request = (): Promise<JsonObject> => this.#requestIntrospection(text);
+    const claims = await (isThrottled ? this.#throttled.run(request, this.settings.timeouts.issuer) : request());
     return this.#namingClient(claims, () => this.#acceptIntrospected(claims));
   }
 
@@ -235,21 +237,6 @@ export class ExternalIssuer {
       if (!(error instanceof IssuerResponseError)) this.#failure = { at: clock(), refusal };
       throw refusal;
     }
-  }
-
-  #enqueueIntrospection(text: string): Promise<JsonObject> {
-    const busy = (): Refusal => this.#unavailable('too many tokens from throttled addresses await introspection');
-    if (this.#waiting >= THROTTLED_QUEUE.waiting) throw busy();
-    const deadline = performance.now() + this.settings.timeouts.issuer;
-    this.#waiting++;
-    const turn = this.#queue.then(async () => {
-      this.#waiting--;
-      if (performance.now() > deadline) throw busy();
-      await sleep(THROTTLED_QUEUE.gapMs);
-      return this.#requestIntrospection(text);
-    });
-    this.#queue = turn.catch(() => undefined);
-    return turn;
   }
 
   #toAccessToken(claims: JsonObject, staleAt: number): AccessToken {
