@@ -98,7 +98,8 @@ export class Gateway {
     if (refusal.reason === 'internal') {
       this.services.log.error({ request: record.id, error }, 'a call failed unexpectedly');
     }
-    if (codec.peekRequestId && !request.isFlooding) {
+    if (request.isFlooding) response.closeConnectionAfterwards();
+    else if (codec.peekRequestId) {
       const body = await request.readBody(this.snapshot.config, PEEK.bytes, PEEK.ms).catch(() => undefined);
       if (body) codec.peekRequestId(body);
     }

@@ -2,8 +2,9 @@ import { randomFillSync } from 'node:crypto';
 import { SECOND } from '../core/clock.ts';
 import { asRefusal, REASONS, type Refusal } from '../core/refusal.ts';
 import { CallRecord } from '../telemetry/record.ts';
-import { Capacity, Holdings } from './capacity/capacity.ts';
+import { Capacity } from './capacity/capacity.ts';
 import { EvictionQueue } from './capacity/eviction-queue.ts';
+import { Holdings } from './capacity/holdings.ts';
 import type { Party } from './capacity/party.ts';
 import { TurnQueue } from './capacity/turn-queue.ts';
 
@@ -21,6 +22,8 @@ export interface PendingIo {
 const TICK_MS = 50;
 /** How many requests may be open without having been admitted. */
 const MAX_BACKLOG = 2048;
+/** Requests that are not admitted may arrive faster than they get turns, so they do not join a queue this long. */
+const MAX_TURNS_WAITING = 512;
 
 /** Every request in flight, and what they share. One timer checks all their deadlines. */
 export class InFlightRequests {
@@ -93,7 +96,9 @@ export class InFlightRequest {
 
   /** Call it before a piece of work. If it returns a promise, the gateway is busy and the work must wait for that. */
   waitIfBusy(): Promise<void> | undefined {
-    return this.all.turns.waitIfBusy(this.holdings.party);
+    const { turns } = this.all;
+    const { party, isAdmitted } = this.holdings;
+    return isAdmitted || turns.size < MAX_TURNS_WAITING ? turns.waitIfBusy(party) : undefined;
   }
 
   throwIfAborted(): void {

@@ -125,7 +125,10 @@ export class Reservation {
 
   #refund(): StoreWrite[] {
     const age = this.state.clock() - this.#admittedAt;
-    return this.charge.applicable.meters.flatMap((meter, at) => {
+    const { meters, allowances } = this.charge.applicable;
+    // Webhooks and file names are stored before the call is sent, so the record meters keep their charge.
+    const hasStored = this.request.records > Number(this.request.startsTask);
+    return (hasStored ? meters.slice(0, allowances.length) : meters).flatMap((meter, at) => {
       const reading = this.charge.readings[at];
       // If the count has been reset since the charge, a refund would cancel the charge of another call.
       if (meter.kind === 'leases' || meter.cost === 0 || !reading?.fits || age >= reading.resetMs) return [];

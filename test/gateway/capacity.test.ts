@@ -1,7 +1,10 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
+import { limits as limitsSchema } from '../../src/config/schema/limits.ts';
+import { Capacity } from '../../src/gateway/capacity/capacity.ts';
 import { EvictionQueue } from '../../src/gateway/capacity/eviction-queue.ts';
 import { FairShare } from '../../src/gateway/capacity/fair-share.ts';
+import { Holdings } from '../../src/gateway/capacity/holdings.ts';
 import { partyOf } from '../../src/gateway/capacity/party.ts';
 import { TurnQueue } from '../../src/gateway/capacity/turn-queue.ts';
 
@@ -37,6 +40,47 @@ test('whatever is stuck at one agent, its callers have room at another', () => {
   for (const id of callers) takeAll(share, party(id, 'hung'));
   expect(share.used).toBe(960);
   expect(takeAll(share, party(callers[0]!, 'healthy'))).toBe(32);
+});
+
+const MIB = 2 ** 20;
+const limits = limitsSchema.parse({});
+
+function replies(capacity: Capacity, who: ReturnType<typeof party>, count: number) {
+  return Array.from({ length: count }, () => {
+    const holdings = new Holdings(capacity, who);
+    holdings.admit();
+    let bytes = 0;
+    /** Reads one chunk if it may, and returns the size so far. */
+    const read = () => {
+      if (holdings.mayReadReply(limits)) holdings.holdReply((bytes += 64 * 1024), limits);
+      return bytes;
+    };
+    return { holdings, read };
+  });
+}
+
+test('a caller that reads its replies loses none, though together they are many times its share', () => {
+  const capacity = new Capacity();
+  const open = new Set(['sales', 'support'].flatMap((agent) => replies(capacity, party('acme/prod', agent), 30)));
+  let most = 0;
+  for (let round = 0; round < 20_000 && open.size > 0; round++) {
+    for (const reply of open) if (reply.read() >= 10 * MIB && open.delete(reply)) reply.holdings.close();
+    most = Math.max(most, capacity.bufferedBytes);
+  }
+  expect([open.size, capacity.bufferedBytes, capacity.overdrafts.size]).toEqual([0, 0, 0]);
+  expect(most).toBeLessThan(limits.bufferedBytes);
+});
+
+test("the small replies that an org leaves unread above its share take no room from another's", () => {
+  const capacity = new Capacity();
+  const unread = 'abcdefg'.split('').flatMap((name) => replies(capacity, party(`acme/${name}`), 100));
+  for (const [index, { read }] of unread.entries()) for (let left = index < 21 ? 144 : 2; left > 0; left--) read();
+  expect(new Holdings(capacity, party('acme/a')).checkRoom(limits, 1000)?.message).toContain('limits.bufferedBytes');
+
+  const other = new Holdings(capacity, party('finance/ledger'));
+  expect(other.checkRoom(limits, 1)).toBeUndefined();
+  other.admit();
+  expect(() => other.holdRequest(10 * MIB, limits)).not.toThrow();
 });
 
 test('orgs take turns, and so do the callers of an org, however much each has waiting', async () => {

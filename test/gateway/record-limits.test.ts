@@ -30,6 +30,17 @@ async function expectRecordsLimited(store: object) {
 
 it('limits the records that a caller and its org add to the embedded store', () => expectRecordsLimited({}));
 
+it('counts the file names of a call that the agent never got, because they are stored first', async () => {
+  const rig = await ownRig();
+  const sales = { upstream: rig.agent.url, routes: [{ path: '/files/*', action: 'read' }] };
+  await rig.configure({ agents: { sales }, limits: { records: 8 } });
+  await rig.agent.stop();
+  const statuses = [];
+  for (const text of ['a', 'b', '/files/1', '/files/2', '/files/3', 'c'])
+    statuses.push((await rig.send({ text })).status);
+  expect(statuses.map((status) => status === 429)).toEqual([false, false, false, false, false, true]);
+});
+
 describe.skipIf(!installed('redis-server'))('with Redis', () => {
   it('limits the records that a caller and its org add', async () => {
     const redis = await startRedis();

@@ -142,7 +142,7 @@ it.each([
   await Promise.any(closed);
   for (let count = 0; count < 10; count++) {
     expect((await rig.send(as(quiet, { http2: count % 2 === 0 }))).status).toBe(200);
-    expect(await rig.gauge('calls_in_flight')).toBeLessThan(2500);
+    expect(await rig.gauge('calls_in_flight')).toBeLessThan(3000);
   }
 });
 
@@ -216,4 +216,21 @@ it('keeps at most ten cancellations above the limits', async () => {
     await arrives;
   }
   expectRefusal(await cancel(), 429, 'limits.inFlight');
+});
+
+it('counts a cancellation above the limits until its response has been read', async () => {
+  await rig.configure({ limits: { totalInFlight: 16 } });
+  const session = http2.connect(rig.gateway.url, { ...rig.gateway.tls, settings: { initialWindowSize: 0 } });
+  leave.signal.addEventListener('abort', () => session.destroy());
+  await once(
+    session.on('error', () => {}),
+    'remoteSettings',
+  );
+  const { headers, body } = rpc('CancelTask', { id: 'unknown' }, noisy.headers);
+  const answers = [];
+  for (let count = 0; count < 40; count++) {
+    const stream = session.request({ ':method': 'POST', ':path': '/agents/sales/', ...headers });
+    answers.push((await once(stream.on('error', () => {}).end(body), 'response'))[0][':status']);
+  }
+  expect(answers.filter((status) => status !== 503)).toHaveLength(12 + 10);
 });

@@ -28,7 +28,7 @@ export class Tally {
  */
 export class FairShare {
   used = 0;
-  readonly #own = new Tally();
+  readonly #byCallerAtAgent = new Tally();
   readonly #levels: readonly { readonly level: Level; readonly tally: Tally }[];
 
   constructor(levels: readonly Level[] = ['caller', 'org', 'agent']) {
@@ -37,22 +37,17 @@ export class FairShare {
 
   fits(party: Party, amount: number, capacity: number): boolean {
     if (this.used + amount <= Math.ceil(capacity * OPEN)) return true;
-    return this.#own.get(party.own) + amount <= this.room(party, capacity);
-  }
-
-  /** How much is free for this party, under the capacity and the ceilings of its accounts. */
-  room(party: Party, capacity: number): number {
     const rooms = this.#levels.map(
       ({ level, tally }) => Math.ceil(capacity * CEILINGS[level]) - tally.get(party[level]),
     );
-    return Math.min(capacity - this.used, ...rooms);
+    return this.#byCallerAtAgent.get(party.callerAtAgent) + amount <= Math.min(capacity - this.used, ...rooms);
   }
 
   /** A negative amount gives it back. */
   add(party: Party, amount: number): void {
     if (amount === 0) return;
     this.used += amount;
-    this.#own.add(party.own, amount);
+    this.#byCallerAtAgent.add(party.callerAtAgent, amount);
     for (const { level, tally } of this.#levels) tally.add(party[level], amount);
   }
 }

@@ -7,6 +7,7 @@ const TURNS_PER_PERIOD = 32;
 
 /** Divides the processor's time. When the event loop is busy, orgs take turns, and so do the callers of each org. */
 export class TurnQueue {
+  size = 0;
   /** By org, then by caller. Whoever has had a turn moves to the end of its map. */
   readonly #waiting = new Map<string, Map<string, (() => void)[]>>();
   #periodEnd: number | undefined;
@@ -22,6 +23,7 @@ export class TurnQueue {
       const callers = this.#waiting.get(org) ?? new Map<string, (() => void)[]>();
       const queue = callers.get(caller) ?? [];
       queue.push(resolve);
+      this.size++;
       this.#waiting.set(org, callers.set(caller, queue));
     });
   }
@@ -33,7 +35,8 @@ export class TurnQueue {
 
   async #giveTurns(): Promise<void> {
     const end = (this.#periodEnd = performance.now() + PERIOD_MS);
-    for (let turns = 0; turns < TURNS_PER_PERIOD && this.#waiting.size > 0 && performance.now() < end; turns++) {
+    for (let turns = 0; turns < TURNS_PER_PERIOD && this.size > 0 && performance.now() < end; turns++) {
+      this.size--;
       rotate(this.#waiting, (callers) => {
         rotate(callers, (queue) => {
           queue.shift()?.();
@@ -45,7 +48,7 @@ export class TurnQueue {
       await new Promise((resolve) => queueMicrotask(() => process.nextTick(resolve)));
     }
     this.#periodEnd = undefined;
-    if (this.#waiting.size > 0) this.#startPeriod();
+    if (this.size > 0) this.#startPeriod();
   }
 }
 

@@ -127,7 +127,7 @@ class Forwarder implements ReplyHandler, PendingIo {
       this.#head = { status, headers, framing, instance: this.#call?.instance ?? '' };
       // A gRPC error may come as headers alone, with no trailers.
       if (headers['grpc-status'] !== undefined) this.#trailers = headers;
-      this.inFlight.holdings.holdReply(0);
+      this.inFlight.holdings.holdReply(0, this.config.limits);
       this.#isStream = this.consumer.onHead(this.#head);
       if (this.#isStream) this.#lastActivity = performance.now();
     });
@@ -141,7 +141,7 @@ class Forwarder implements ReplyHandler, PendingIo {
       const before = framing.buffered;
       for (const frame of splitFrames(framing, chunk, this.to.agent, this.config.limits.replyBytes))
         this.#queue.push(frame);
-      this.inFlight.holdings.holdReply(before + chunk.length);
+      this.inFlight.holdings.holdReply(before + chunk.length, this.config.limits);
       this.#pace(chunk.length);
       this.#drain();
     });
@@ -189,7 +189,7 @@ class Forwarder implements ReplyHandler, PendingIo {
       }
       this.#queue.length = this.#queueAt = 0;
       if (this.#agentDone) return this.#complete(head);
-      if (this.#isStream) this.inFlight.holdings.holdReply(head.framing.buffered);
+      if (this.#isStream) this.inFlight.holdings.holdReply(head.framing.buffered, this.config.limits);
       if (!this.inFlight.holdings.mayReadReply(this.config.limits)) this.#pauseFor(this.#waitForMemory());
       return;
     }

@@ -8,7 +8,7 @@ import type { Limits } from '../../config/schema/limits.ts';
 import { ByteBuffer } from '../../core/byte-buffer.ts';
 import { formatDuration } from '../../core/clock.ts';
 import { Refusal } from '../../core/refusal.ts';
-import { SMALL_REQUEST_BYTES } from '../capacity/capacity.ts';
+import { SMALL_REQUEST_BYTES } from '../capacity/holdings.ts';
 import { type Party, unknownParty } from '../capacity/party.ts';
 import { backlogFull } from '../capacity/refusals.ts';
 import { ABANDONED, InFlightRequest, type InFlightRequests } from '../in-flight.ts';
@@ -31,7 +31,7 @@ export interface IncomingRequest {
   readonly upgrade?: { readonly socket: Duplex; readonly head: Buffer };
 }
 
-/** A sender with more requests than this in the backlog is not waited for, and its connections are closed. */
+/** A sender with more requests than this in the backlog loses the connection on which one is refused. */
 const FLOOD = 128;
 /** Handling one chunk takes about as long as reading this many bytes. */
 const CHUNK_COST = 256;
@@ -83,7 +83,6 @@ export class HttpRequest extends InFlightRequest implements AuthRequest {
     if (this.holdings.isAdmitted || !this.all.open.has(this)) return;
     this.holdings.party = party;
     this.all.addToBacklog(this, party);
-    if (this.isFlooding) this.response.closeConnectionAfterwards();
   }
 
   get isFlooding(): boolean {

@@ -1,6 +1,6 @@
 import { SECOND } from '../../core/clock.ts';
 import { Refusal } from '../../core/refusal.ts';
-import { SMALL_REQUEST_BYTES } from '../capacity/capacity.ts';
+import { SMALL_REQUEST_BYTES } from '../capacity/holdings.ts';
 import { partyOf } from '../capacity/party.ts';
 import type { RequestContext } from '../context.ts';
 import type { DecodedCall, Target } from '../targets/target.ts';
@@ -30,7 +30,7 @@ export async function admit(
 
 /** A refused call's body is read only if it is small and comes at once. It may be a cancellation, which has room. */
 async function decodeIfSmall(context: RequestContext, target: Target, refusal: Refusal): Promise<DecodedCall> {
-  if (target.action || refusal.reason === 'no_credential' || context.request.isFlooding) throw refusal;
+  if (target.action || refusal.reason === 'no_credential') throw refusal;
   try {
     return await target.decode(await context.readBody(SMALL_REQUEST_BYTES, SECOND));
   } catch (error) {

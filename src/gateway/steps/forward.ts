@@ -18,10 +18,10 @@ export async function forwardCall(
   const { decoded, headers, edits, writes } = outgoing;
   const { operation, page } = decoded.call;
   const isCancel = operation.action === 'cancel';
+  request.holdings.takeSlot(snapshot.config.limits, isCancel);
   if (writes.length > 0) await services.store.apply(writes);
 
   context.requireLatest();
-  request.holdings.takeSlot(snapshot.config.limits, isCancel);
   request.dropBody();
   request.response.commonHeaders.push(...(reservation?.headers ?? []));
   if (page && agentSide) return new TaskList(authorized, agentSide, outgoing, page).run();
