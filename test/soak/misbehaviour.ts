@@ -3,7 +3,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { Client } from './client.ts';
 import type { Dice } from './dice.ts';
 import type { Entry } from './ledger.ts';
-import type { Stage } from './stage.ts';
+import type { Caller, Stage } from './stage.ts';
 import { type Plan, ROUTES, type Traffic } from './traffic.ts';
 import { latch, patiently } from './waiting.ts';
 import { type Pause, taskOf } from './wire.ts';
@@ -22,6 +22,7 @@ interface Round {
   readonly stage: Stage;
   readonly traffic: Traffic;
   readonly dice: Dice;
+  readonly team: readonly Caller[];
   /** Call it each time that the misbehaviour has its effect. */
   readonly hit: () => void;
   /** Resolves when the round is over, and all that it holds must be let go. */
@@ -49,7 +50,7 @@ interface Calls {
 /** The noisy org's calls, on connections of their own. */
 function calls({ count, perWave, plan, isHit }: Calls): Misbehaviour['start'] {
   return async (round) => {
-    const { stage, traffic, dice, hit, over } = round;
+    const { stage, traffic, dice, team, hit, over } = round;
     const client = new Client(stage.gateway.tls!.ca);
     const ends: Promise<unknown>[] = [];
     const wave: Promise<unknown>[] = [];
@@ -57,7 +58,7 @@ function calls({ count, perWave, plan, isHit }: Calls): Misbehaviour['start'] {
       const stalled = latch();
       const stall = () => (stalled.open(), over);
       const send = { agent: 'steady', operation: 'SendMessage', mayGet: ['overloaded'], abortOn: over } as const;
-      const caller = stage.noisy[at % stage.noisy.length]!;
+      const caller = team[at % team.length]!;
       const call = traffic.call({ ...dice.pick(ROUTES), ...send, caller, ...plan(stall, round, at) }, client);
       ends.push(call.then((entry) => isHit(entry) && hit()));
       wave.push(Promise.race([call, stalled.opened]));
@@ -115,9 +116,9 @@ export const MISBEHAVIOURS: readonly Misbehaviour[] = [
     start: calls({
       count: ({ inFlight }) => inFlight + 100,
       perWave: 50,
-      plan: (stall, { stage, dice }) => ({
+      plan: (stall, { team, dice }) => ({
         ...dice.pick(HTTP2_ROUTES),
-        caller: stage.noisy[0],
+        caller: team[0],
         midUpload: stall,
         mayGet: ['too_many_in_flight'],
       }),
@@ -157,7 +158,7 @@ export const MISBEHAVIOURS: readonly Misbehaviour[] = [
     start: calls({
       count: () => 40,
       perWave: 2,
-      plan: (_, { stage }) => ({ caller: stage.noisy[0], fails: true, mayGet: ['agent_error', 'agent_unavailable'] }),
+      plan: (_, { team }) => ({ caller: team[0], fails: true, mayGet: ['agent_error', 'agent_unavailable'] }),
       isHit: ({ end, arrivals }) => end === 'error' && arrivals.length === 0,
     }),
   },
@@ -175,11 +176,13 @@ export const MISBEHAVIOURS: readonly Misbehaviour[] = [
 ];
 
 /** Misbehaves until that has its effect. Before the noisy callers let go, others call by every route. */
-export async function misbehave(stage: Stage, traffic: Traffic, { name, effect, start }: Misbehaviour, dice: Dice) {
+export async function misbehave(stage: Stage, traffic: Traffic, misbehaviour: Misbehaviour, dice: Dice) {
+  const { name, effect, start } = misbehaviour;
+  const team = stage.noisy[MISBEHAVIOURS.indexOf(misbehaviour)]!;
   const [firstHit, over] = [latch(), latch()];
   let hits = 0;
   const hit = () => (hits++, firstHit.open());
-  const ends = await start({ stage, traffic, dice, hit, over: over.opened });
+  const ends = await start({ stage, traffic, dice, team, hit, over: over.opened });
   await patiently(firstHit.opened, Promise.all(ends));
 
   // A new client, since others must be able to connect as well.

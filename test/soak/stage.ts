@@ -11,6 +11,8 @@ export const LEASE_MS = 30_000;
 /** One call in this many goes to the agent that is restarted. */
 export const SHAKY_ONE_IN = 8;
 const USERS = 64;
+/** Three for each misbehaviour, so that the open circuit or unreleased calls of one do not affect the next. */
+const NOISY = Array.from({ length: 8 }, (_, team) => ['a', 'b', 'c'].map((name) => `noisy/${name}-${team}`));
 
 export type Caller = ReturnType<typeof callerWithKey>;
 export type Stage = Awaited<ReturnType<typeof setStage>>;
@@ -18,7 +20,7 @@ export type Stage = Awaited<ReturnType<typeof setStage>>;
 const POLICY = {
   rules: [
     { name: 'users', allow: ['send', 'read', 'cancel'], callers: ['east/*', 'west/*', 'other/spent'] },
-    { name: 'noisy', allow: ['send'], callers: ['noisy/a', 'noisy/b', 'noisy/c'] },
+    { name: 'noisy', allow: ['send'], callers: NOISY.flat() },
   ],
   limits: [
     // Never reached, but every call is counted against it.
@@ -56,9 +58,9 @@ export async function setStage(streams: number) {
   const redis = await startRedis({ lines: ['appendfsync no'] });
   const users = Array.from({ length: USERS }, (_, at) => callerWithKey(`${at % 2 ? 'east' : 'west'}/user-${at}`));
   const [denied, spent] = [callerWithKey('other/denied'), callerWithKey('other/spent')];
-  const noisy = ['a', 'b', 'c'].map((name) => callerWithKey(`noisy/${name}`));
+  const noisy = NOISY.map((team) => team.map((id) => callerWithKey(id)));
   const unruled = callerWithKey('noisy/unruled');
-  const everyone = [...users, denied, spent, ...noisy, unruled];
+  const everyone = [...users, denied, spent, ...noisy.flat(), unruled];
   const limits = limitsFor(streams);
 
   const config = {
