@@ -1,7 +1,8 @@
 import { setTimeout as sleep } from 'node:timers/promises';
+import { callerWithKey } from '../support/callers.ts';
 import { Dice } from './dice.ts';
 import { MISBEHAVIOURS, misbehave } from './misbehaviour.ts';
-import { revoke } from './revocation.ts';
+import { type Revocation, revoke } from './revocation.ts';
 import type { Stage } from './stage.ts';
 import { type Plan, ROUTES, type Traffic } from './traffic.ts';
 
@@ -64,12 +65,20 @@ export async function disturb(stage: Stage, traffic: Traffic, ms: number) {
   const dice = new Dice(`${traffic.seed} order`);
   const order = Array.from({ length: restarts }, () => dice.shuffle(MISBEHAVIOURS)).flat();
   const diceFor = (what: string, round: number) => new Dice(`${traffic.seed} ${what} ${round}`);
-  const [memory, misbehaviours, revocations] = await Promise.all([
+
+  /** Calls fail before they are half done while Redis is down, so a round that met its outage is repeated. */
+  const revocations: Revocation[] = [];
+  const revokeGuest = async (round: number): Promise<void> => {
+    const begunAt = Date.now();
+    const guest = callerWithKey(`guests/guest-${revocations.length}`);
+    revocations.push(await revoke(stage, traffic, { guest, isBroken: round % 2 === 1 }, diceFor('guest', round)));
+    if (ledger.outages.some(({ of, until }) => of === 'redis' && until >= begunAt)) await revokeGuest(round);
+  };
+
+  const [memory, misbehaviours] = await Promise.all([
     spread(MEMORY_SAMPLES, 1, () => alone(weigh)),
     spread(order.length, 0, (round) => alone(() => misbehave(stage, traffic, order[round]!, diceFor('noise', round)))),
-    spread(Math.max(5, Math.round(ms / 10_000)), 0.5, (round) =>
-      revoke(stage, traffic, round, diceFor('guest', round)),
-    ),
+    spread(Math.max(5, Math.round(ms / 10_000)), 0.5, revokeGuest),
     spread(restarts, 0.2, () => restart('shaky', agents.shaky, 'shaky')),
     spread(restarts, 0.5, () => alone(() => restart('redis', redis, 'steady'))),
   ]);

@@ -1,11 +1,16 @@
-import { callerWithKey } from '../support/callers.ts';
 import type { Dice } from './dice.ts';
-import type { Stage } from './stage.ts';
+import type { Caller, Stage } from './stage.ts';
 import { type Plan, ROUTES, type Traffic } from './traffic.ts';
 import { latch, patiently } from './waiting.ts';
 import type { Pause } from './wire.ts';
 
 const BROKEN_POLICY = { rules: [{ name: 'typo', alow: ['send'], callers: ['all'] }] };
+
+interface Round {
+  readonly guest: Caller;
+  /** Whether the policy file breaks in the reload that revokes the guest. It stays broken until the next round. */
+  readonly isBroken: boolean;
+}
 
 export type Revocation = Awaited<ReturnType<typeof revoke>>;
 
@@ -50,13 +55,13 @@ async function beginCalls(traffic: Traffic, caller: Plan['caller'], reason?: 'ba
   };
 }
 
-/**
- * Adds a guest, and revokes it while its calls and another caller's are half done. In every second round, the policy
- * file breaks in the same reload, and stays broken until the next round.
- */
-export async function revoke({ gateway, users, filesWith }: Stage, traffic: Traffic, round: number, dice: Dice) {
-  const guest = callerWithKey(`guests/guest-${round}`);
-  const isBroken = round % 2 === 1;
+/** Adds the guest, and revokes it while its calls and another caller's are half done. */
+export async function revoke(
+  { gateway, users, filesWith }: Stage,
+  traffic: Traffic,
+  { guest, isBroken }: Round,
+  dice: Dice,
+) {
   await gateway.reload(filesWith([guest]));
   const [revoked, kept] = await Promise.all([
     beginCalls(traffic, guest, 'bad_credential'),
