@@ -5,8 +5,9 @@ const SEND = { agent: 'steady', operation: 'SendMessage', caller: 'east/a' } as 
 const ANSWERED = { end: 'answered', arrivals: [SEND], lines: [{ outcome: 'ok', caller: SEND.caller }] };
 const refused = (reason: string, code: number) => ({ end: 'error', error: { code }, lines: [{ reason }] });
 
-function faultOf(facts: object) {
+function faultOf(facts: object, outages: Ledger['outages'] = []) {
   const ledger = new Ledger();
+  ledger.outages.push(...outages);
   const entry: Entry = ledger.open({ ...SEND, binding: 'rest', http2: false });
   return ledger.faultOf(Object.assign(entry, facts));
 }
@@ -22,6 +23,13 @@ describe("the soak test's ledger", () => {
     const failed = { end: 'error', error: { code: 503 }, arrivals: [SEND], lines: [{ outcome: 'agent_error' }] };
     expect(faultOf(failed)).toBe('its error is not as audited');
     expect(faultOf({ ...failed, mayGet: ['agent_error'] })).toBeUndefined();
+  });
+
+  it('excuses an aborted call that the gateway was still handling when Redis went down', () => {
+    const line = { reason: 'store_unavailable', time: new Date(60).toISOString(), durationMs: 40 };
+    const aborted = { end: 'aborted', startedAt: 0, endedAt: 30, lines: [line] };
+    expect(faultOf(aborted, [{ of: 'redis', from: 90, until: 900 }])).toBeUndefined();
+    expect(faultOf(aborted, [{ of: 'redis', from: 110, until: 900 }])).toBe('it got store_unavailable for no cause');
   });
 
   it("finds a revoked caller's upload that reached the agent", () => {

@@ -101,9 +101,11 @@ export class Ledger {
   }
 
   /** Only what was down may fail a call, and a stream that has begun does not need Redis. */
-  #excused({ agent, startedAt, endedAt = Infinity, events }: Entry, { reason = '' as Reason, durationMs }: AuditEntry) {
+  #excused({ agent, startedAt, endedAt = Infinity, events }: Entry, line: AuditEntry) {
+    const { reason = '' as Reason, time, durationMs } = line;
     const cause = AGENT_FAULTS.has(reason) ? agent : reason === 'store_unavailable' && events === 0 && 'redis';
-    const last = Math.max(endedAt, startedAt + durationMs);
+    // The gateway may begin to handle a call after its caller has aborted it.
+    const last = Math.max(endedAt, Date.parse(time) + durationMs);
     return this.outages.some(({ of, from, until }) => of === cause && from <= last && startedAt <= until + GRACE_MS);
   }
 }
