@@ -83,12 +83,13 @@ test("the small replies that an org leaves unread above its share take no room f
   expect(() => other.holdRequest(10 * MIB, limits)).not.toThrow();
 });
 
-test('orgs take turns, and so do the callers of an org, however much each has waiting', async () => {
+test("a caller's long queue delays neither another org nor its org's other callers by more than a few turns", async () => {
   const turns = new TurnQueue();
   const order: string[] = [];
-  const waiting = ['a/1', 'a/1', 'a/1', 'a/2', 'a/2', 'b/1', 'b/1'];
+  const waiting = [...Array<string>(500).fill('a/noisy'), 'a/quiet', 'b/quiet'];
   await Promise.all(waiting.map((id) => turns.wait(party(id)).then(() => order.push(id))));
-  expect(order).toEqual(['a/1', 'b/1', 'a/2', 'b/1', 'a/1', 'a/2', 'a/1']);
+  expect(order.indexOf('a/quiet')).toBeLessThan(20);
+  expect(order.indexOf('b/quiet')).toBeLessThan(20);
 });
 
 test('a long queue for turns lets the event loop run in between', async () => {

@@ -1,26 +1,43 @@
 import type { Party } from './party.ts';
 
-/** How long work may run before the event loop reads its sockets again. */
-const PERIOD_MS = 4;
-/** A turn that resumes a socket has its cost later, when the socket is read. So turns are counted as well as timed. */
-const TURNS_PER_PERIOD = 32;
+/** The event loop is busy once one of its iterations has taken this long. */
+const BUSY_MS = 3;
+/** How many pieces of work an org may still do at once in a busy iteration. So light users hardly ever wait. */
+const FREE_PASSES = 8;
+/** What each gets in one iteration. A turn that resumes a socket has its cost later, so turns are counted as well as timed. */
+const QUANTUM = { all: { ms: 8, turns: 128 }, org: { ms: 2, turns: 32 }, caller: { ms: 1, turns: 16 } };
+
+type Waiters = (() => void)[];
+type Callers = Map<string, Waiters>;
+
+interface Budget {
+  readonly until: number;
+  /** The value of `#turnsGiven` at which it is spent. */
+  readonly lastTurn: number;
+}
 
 /** Divides the processor's time. When the event loop is busy, orgs take turns, and so do the callers of each org. */
 export class TurnQueue {
   size = 0;
-  /** By org, then by caller. Whoever has had a turn moves to the end of its map. */
-  readonly #waiting = new Map<string, Map<string, (() => void)[]>>();
-  #periodEnd: number | undefined;
+  /** By org. */
+  readonly #waiting = new Map<string, Callers>();
+  /** By org, in this iteration. */
+  readonly #passes = new Map<string, number>();
+  #busyAt: number | undefined;
+  #turnsGiven = 0;
 
   /** Returns `undefined` if the work can run now. */
   waitIfBusy(party: Party): Promise<void> | undefined {
-    return performance.now() < (this.#periodEnd ?? this.#startPeriod()) ? undefined : this.wait(party);
+    if (performance.now() < (this.#busyAt ?? this.#startIteration())) return undefined;
+    const passes = (this.#passes.get(party.org) ?? 0) + 1;
+    this.#passes.set(party.org, passes);
+    return passes <= FREE_PASSES ? undefined : this.wait(party);
   }
 
   wait({ org, caller }: Party): Promise<void> {
-    if (this.#periodEnd === undefined) this.#startPeriod();
+    if (this.#busyAt === undefined) this.#startIteration();
     return new Promise((resolve) => {
-      const callers = this.#waiting.get(org) ?? new Map<string, (() => void)[]>();
+      const callers = this.#waiting.get(org) ?? new Map<string, Waiters>();
       const queue = callers.get(caller) ?? [];
       queue.push(resolve);
       this.size++;
@@ -28,34 +45,52 @@ export class TurnQueue {
     });
   }
 
-  #startPeriod(): number {
+  #startIteration(): number {
     setImmediate(() => void this.#giveTurns());
-    return (this.#periodEnd = performance.now() + PERIOD_MS);
+    this.#passes.clear();
+    return (this.#busyAt = performance.now() + BUSY_MS);
   }
 
   async #giveTurns(): Promise<void> {
-    const end = (this.#periodEnd = performance.now() + PERIOD_MS);
-    for (let turns = 0; turns < TURNS_PER_PERIOD && this.size > 0 && performance.now() < end; turns++) {
-      this.size--;
-      rotate(this.#waiting, (callers) => {
-        rotate(callers, (queue) => {
-          queue.shift()?.();
-          return queue.length;
-        });
-        return callers.size;
-      });
-      // The work of that turn runs in microtasks, and its time counts toward this period.
-      await new Promise((resolve) => queueMicrotask(() => process.nextTick(resolve)));
-    }
-    this.#periodEnd = undefined;
-    if (this.size > 0) this.#startPeriod();
+    await this.#serveEach(this.#waiting, 'all', (callers) =>
+      this.#serveEach(callers, 'org', (queue) => this.#serveCaller(queue)),
+    );
+    this.#busyAt = undefined;
+    if (this.size > 0) this.#startIteration();
   }
-}
 
-/** Serves the first entry, and moves it to the end. `serve` returns how much is left in it; an empty one is removed. */
-function rotate<Value>(map: Map<string, Value>, serve: (value: Value) => number): void {
-  const [first] = map;
-  if (!first) return;
-  map.delete(first[0]);
-  if (serve(first[1]) > 0) map.set(...first);
+  /** Serves each entry once, while the budget lasts. Whoever has been served moves to the end, or leaves if it is empty. */
+  async #serveEach<Entry extends Callers | Waiters>(
+    entries: Map<string, Entry>,
+    level: keyof typeof QUANTUM,
+    serve: (entry: Entry) => Promise<void>,
+  ): Promise<void> {
+    const budget = this.#budget(level);
+    let left = entries.size;
+    for (const [name, entry] of entries) {
+      await serve(entry);
+      entries.delete(name);
+      if ((entry instanceof Map ? entry.size : entry.length) > 0) entries.set(name, entry);
+      if (--left === 0 || this.#isSpent(budget)) return;
+    }
+  }
+
+  async #serveCaller(queue: Waiters): Promise<void> {
+    const budget = this.#budget('caller');
+    do {
+      this.size--;
+      this.#turnsGiven++;
+      queue.shift()?.();
+      // The work of that turn runs in microtasks, and its time counts toward the budget.
+      await new Promise((resolve) => queueMicrotask(() => process.nextTick(resolve)));
+    } while (queue.length > 0 && !this.#isSpent(budget));
+  }
+
+  #budget(level: keyof typeof QUANTUM): Budget {
+    return { until: performance.now() + QUANTUM[level].ms, lastTurn: this.#turnsGiven + QUANTUM[level].turns };
+  }
+
+  #isSpent({ until, lastTurn }: Budget): boolean {
+    return this.#turnsGiven >= lastTurn || performance.now() >= until;
+  }
 }
