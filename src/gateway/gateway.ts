@@ -58,7 +58,10 @@ export class Gateway {
     const span = tracing?.start(request.header('traceparent'), request.header('tracestate'));
     request.record.traceparent = span?.traceparent ?? request.header('traceparent');
     try {
+      const turn = inFlight.turns.waitIfBusy(incoming.connection.party);
+      if (turn) await turn;
       request.record.address = this.snapshot.authenticator.addressOf(request);
+      request.throwIfAborted();
       request.waitAs(unknownParty(request.record.address));
       audit.assertWritable();
       if (!(config.cors && answerCors(request, config.cors.origins))) await this.#serve(request);

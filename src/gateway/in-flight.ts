@@ -98,7 +98,7 @@ export class InFlightRequest {
   waitIfBusy(): Promise<void> | undefined {
     const { turns } = this.all;
     const { party, isAdmitted } = this.holdings;
-    return isAdmitted || turns.size < MAX_TURNS_WAITING ? turns.waitIfBusy(party) : undefined;
+    return isAdmitted || turns.lengthOf(party) < MAX_TURNS_WAITING ? turns.waitIfBusy(party) : undefined;
   }
 
   throwIfAborted(): void {

@@ -8,18 +8,21 @@ import type { Refusal } from '../core/refusal.ts';
 import { EvictionQueue } from '../gateway/capacity/eviction-queue.ts';
 import { FairShare } from '../gateway/capacity/fair-share.ts';
 import { capByOpenFiles, SPARE_CONNECTIONS } from '../gateway/capacity/open-files.ts';
-import type { Party } from '../gateway/capacity/party.ts';
+import { type Party, unknownParty } from '../gateway/capacity/party.ts';
 import { shareUsed } from '../gateway/capacity/refusals.ts';
+import type { TurnQueue } from '../gateway/capacity/turn-queue.ts';
 import type { CallerConnection, IncomingRequest } from '../gateway/http/request.ts';
 
 const SWEEP_MS = 250;
+const OVERRUN = { streams: 8, waiting: 2048 };
 
 /** One caller's connection. The idle deadline does not apply to HTTP/1.1, where Node enforces the timeouts. */
 export class Connection implements CallerConnection {
   peer: Peer | undefined;
   session: ServerHttp2Session | undefined;
-  /** The party of the first call that was admitted on it. */
-  owner: Party | undefined;
+  /** Its address at first, and then the party of the first call that is admitted on it. */
+  party: Party;
+  isOwned = false;
   /** When the connection will be closed if it stays idle, by `performance.now()`. */
   idleDeadline = Number.POSITIVE_INFINITY;
   streams = 0;
@@ -32,10 +35,17 @@ export class Connection implements CallerConnection {
     /** With TLS, this is the TCP socket until the handshake has ended. */
     public socket: Socket,
     private readonly all: Connections,
-  ) {}
+  ) {
+    this.party = unknownParty(socket.remoteAddress ?? '');
+  }
+
+  /** Whether it brings requests faster than its party's turns can take them. */
+  get isOverrunning(): boolean {
+    return this.streams > OVERRUN.streams && this.all.turns.lengthOf(this.party) > OVERRUN.waiting;
+  }
 
   claim(party: Party, limits: Limits): Refusal | undefined {
-    return this.owner ? undefined : this.all.assign(this, party, limits);
+    return this.isOwned ? undefined : this.all.assign(this, party, limits);
   }
 }
 
@@ -56,6 +66,8 @@ export class Connections {
   readonly #timer = setInterval(() => this.#sweep(), SWEEP_MS).unref();
   #sweeps = 0;
 
+  constructor(readonly turns: TurnQueue) {}
+
   get count(): number {
     return this.#open.size;
   }
@@ -67,7 +79,7 @@ export class Connections {
   add(socket: Socket, { limits }: Config): Connection {
     const connection = new Connection(socket, this);
     this.#open.add(connection);
-    this.#unowned.add(connection, socket.remoteAddress ?? '');
+    this.#unowned.add(connection, connection.party.caller);
     socket.on('close', () => this.#remove(connection));
     const isFull = this.#open.size > capByOpenFiles(limits, 'connections').max + SPARE_CONNECTIONS;
     const evicted = isFull ? this.#unowned.evict() : undefined;
@@ -82,7 +94,8 @@ export class Connections {
     if (!this.#owned.fits(party, 1, max)) return shareUsed(party, `the gateway's ${max} connections`, by);
     this.#unowned.delete(connection);
     this.#owned.add(party, 1);
-    connection.owner = party;
+    connection.party = party;
+    connection.isOwned = true;
     return undefined;
   }
 
@@ -97,7 +110,7 @@ export class Connections {
   }
 
   #remove(connection: Connection): void {
-    if (this.#open.delete(connection) && connection.owner) this.#owned.add(connection.owner, -1);
+    if (this.#open.delete(connection) && connection.isOwned) this.#owned.add(connection.party, -1);
     this.#unowned.delete(connection);
   }
 

@@ -1,5 +1,5 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
-import { createServer, type Http2Server as NodeServer, type ServerHttp2Session } from 'node:http2';
+import { constants, createServer, type Http2Server as NodeServer, type ServerHttp2Session } from 'node:http2';
 import type { Config } from '../config/config.ts';
 import type { Connection, RequestHandler } from './connections.ts';
 
@@ -48,6 +48,11 @@ export class Http2Server {
       const { session } = request.stream;
       if (!session) return;
       const connection = this.#connections.get(session);
+      if (connection?.isOverrunning) {
+        // The cheapest refusal. It tells the caller that nothing was done, so the request is safe to repeat.
+        request.stream.close(constants.NGHTTP2_REFUSED_STREAM);
+        return session.close();
+      }
       this.onRequest(connection, request as unknown as IncomingMessage, response as unknown as ServerResponse);
     });
   }

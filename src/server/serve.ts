@@ -38,7 +38,7 @@ export async function serve(configFile: string): Promise<Serving> {
   const gateway = new Gateway(await openServices(first.config, log));
   const { inFlight } = gateway.services;
   const admin = new AdminServer(gateway);
-  const connections = new Connections();
+  const connections = new Connections(inFlight.turns);
 
   const gate = new StartupGate(gateway);
   const listeners = new Listeners(connections, (request) => gate.handle(request));

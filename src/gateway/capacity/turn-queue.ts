@@ -18,13 +18,16 @@ interface Budget {
 
 /** Divides the processor's time. When the event loop is busy, orgs take turns, and so do the callers of each org. */
 export class TurnQueue {
-  size = 0;
   /** By org. */
   readonly #waiting = new Map<string, Callers>();
   /** By org, in this iteration. */
   readonly #passes = new Map<string, number>();
   #busyAt: number | undefined;
   #turnsGiven = 0;
+
+  lengthOf({ org, caller }: Party): number {
+    return this.#waiting.get(org)?.get(caller)?.length ?? 0;
+  }
 
   /** Returns `undefined` if the work can run now. */
   waitIfBusy(party: Party): Promise<void> | undefined {
@@ -40,7 +43,6 @@ export class TurnQueue {
       const callers = this.#waiting.get(org) ?? new Map<string, Waiters>();
       const queue = callers.get(caller) ?? [];
       queue.push(resolve);
-      this.size++;
       this.#waiting.set(org, callers.set(caller, queue));
     });
   }
@@ -56,7 +58,7 @@ export class TurnQueue {
       this.#serveEach(callers, 'org', (queue) => this.#serveCaller(queue)),
     );
     this.#busyAt = undefined;
-    if (this.size > 0) this.#startIteration();
+    if (this.#waiting.size > 0) this.#startIteration();
   }
 
   /** Serves each entry once, while the budget lasts. Whoever has been served moves to the end, or leaves if it is empty. */
@@ -77,8 +79,8 @@ export class TurnQueue {
 
   async #serveCaller(queue: Waiters): Promise<void> {
     const budget = this.#budget('caller');
+    this.#busyAt = budget.until;
     do {
-      this.size--;
       this.#turnsGiven++;
       queue.shift()?.();
       // The work of that turn runs in microtasks, and its time counts toward the budget.

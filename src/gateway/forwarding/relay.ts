@@ -8,11 +8,6 @@ import { replyHeaders, replyTrailers } from '../http/headers.ts';
 import type { ReplyConsumer, ReplyHead } from './forwarder.ts';
 import type { ReplyInspector } from './inspector.ts';
 
-/** One chunk can hold thousands of frames, so a stream lets other calls run after this much. */
-const SLICE_BYTES = 128 * 1024;
-/** Handling a frame costs about as much as reading this many more bytes. */
-const FRAME_COST_BYTES = 1024;
-
 /** Writes an agent's reply to the caller, frame by frame. A plain reply is handled as a stream of one frame. */
 export class Relay implements ReplyConsumer {
   /** The response headers, until they are sent. */
@@ -20,7 +15,6 @@ export class Relay implements ReplyConsumer {
   /** Whether it is an open stream of A2A events. A download is not. */
   #isEventStream = false;
   #wroteAt = 0;
-  #unpausedBytes = 0;
   /** When the agent's plain reply arrived. */
   #repliedAt: number | undefined;
 
@@ -64,14 +58,6 @@ export class Relay implements ReplyConsumer {
 
   /** It runs for every event of every stream, so it creates a promise only when it has to wait. */
   onFrame(frame: Frame, head: ReplyHead): Promise<void> | undefined {
-    this.#unpausedBytes += frame.bytes.length + FRAME_COST_BYTES;
-    if (this.#unpausedBytes < SLICE_BYTES || this.#headers || head.framing.kind === 'opaque')
-      return this.#pass(frame, head);
-    this.#unpausedBytes = 0;
-    return this.context.request.yieldTurn().then(() => this.#pass(frame, head));
-  }
-
-  #pass(frame: Frame, head: ReplyHead): Promise<void> | undefined {
     if (this.#headers) this.#repliedAt = performance.now();
     const edited = frame.payload === undefined ? undefined : this.inspector?.inspect(frame.payload, head);
     if (edited instanceof Promise) return edited.then((payload) => this.#write(frame, payload, head));

@@ -9,13 +9,15 @@ import { ByteBuffer } from '../../core/byte-buffer.ts';
 import { formatDuration } from '../../core/clock.ts';
 import { Refusal } from '../../core/refusal.ts';
 import { SMALL_REQUEST_BYTES } from '../capacity/holdings.ts';
-import { type Party, unknownParty } from '../capacity/party.ts';
+import type { Party } from '../capacity/party.ts';
 import { backlogFull } from '../capacity/refusals.ts';
 import { ABANDONED, InFlightRequest, type InFlightRequests } from '../in-flight.ts';
 import { checkHeaders, checkPath, repeatedHeader } from './request-check.ts';
 import { HttpResponse } from './response.ts';
 
 export interface CallerConnection {
+  /** Whose turns its requests wait for, until they are authenticated. */
+  readonly party: Party;
   /** Counts the connection as this party's, unless it is another's already. Returns a refusal if there is no room. */
   claim(party: Party, limits: Limits): Refusal | undefined;
 }
@@ -60,7 +62,7 @@ export class HttpRequest extends InFlightRequest implements AuthRequest {
     time: number,
     stalledReaderMs: number,
   ) {
-    super(all, time, unknownParty(incoming.peer.address));
+    super(all, time, incoming.connection.party);
     const { request, response, peer } = incoming;
     const { url = '', method = '' } = request;
     const mark = url.indexOf('?');

@@ -11,6 +11,7 @@ import type { IncomingRequest } from './request.ts';
 
 /** A large body is written in pieces of this size, to distinguish a slow reader from one that has stopped. */
 const SLICE = 256 * 1024;
+const BROKEN_OFF = new Error('the response was broken off');
 const NEVER = Number.POSITIVE_INFINITY;
 
 type Trailers = Readonly<Record<string, string | string[] | undefined>>;
@@ -134,7 +135,7 @@ export class HttpResponse {
   /** Passes an error, since an HTTP/2 stream that is destroyed without one looks complete. */
   #reset(): void {
     this.#stalledAt = NEVER;
-    this.#response.destroy(new Error('the response was broken off'));
+    this.#response.destroy(BROKEN_OFF);
   }
 
   async #writeSlices(bytes: Buffer): Promise<void> {
