@@ -82,7 +82,7 @@ async function measure(rig: Rig, { transport, floods, calls }: Neighbour, cast: 
     const good = new Callers({ ...target, ...route, calls: calls(cast.good, result.task.id) });
     return await good.connected(async () => {
       // A steady load, since calls at full speed would raise the peak of memory.
-      await good.steadily(PER_SECOND * 2, warmUp / 5);
+      await good.steadily(PER_SECOND * 2, warmUp);
       const alone = await good.steadily(PER_SECOND, seconds);
       const beside = await duringNoise(rig, noise, () => good.trySteadily(PER_SECOND, seconds * repeats));
       const [{ delays, failures }, outcomes] = beside;

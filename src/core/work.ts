@@ -6,7 +6,7 @@ export interface Pacer {
   yieldTurn(): Promise<void>;
 }
 
-const SLICE_MS = 3;
+const SLICE_MS = 1;
 
 /** Runs work in slices. Work that ends within its first slice gives its result at once, with no promise. */
 export function paced<T>(work: Work<T>, pacer: Pacer): T | Promise<T> {

@@ -14,7 +14,7 @@ import type { TurnQueue } from '../gateway/capacity/turn-queue.ts';
 import type { CallerConnection, IncomingRequest } from '../gateway/http/request.ts';
 
 const SWEEP_MS = 250;
-const OVERRUN = { streams: 8, waiting: 2048 };
+const OVERRUN = { streams: 8, waiting: 1024 };
 
 /** One caller's connection. The idle deadline does not apply to HTTP/1.1, where Node enforces the timeouts. */
 export class Connection implements CallerConnection {

@@ -88,24 +88,33 @@ export class Listener {
       const connection = this.#tlsConnections.get(endpointsOf(socket));
       if (!connection) return void socket.destroy();
       connection.socket = socket;
-      this.#expectRequest(connection);
+      connection.idleDeadline = performance.now() + this.#config.timeouts.headers;
       this.#serve(connection, socket.alpnProtocol === 'h2');
     });
   }
 
+  /** A connection starts in its address's turn, so a thousand new ones do not hold up the calls of others. */
   #accept(socket: Socket): void {
-    const connection = this.options.connections.add(socket, this.#config);
+    const { connections } = this.options;
+    const { handshake, headers } = this.#config.timeouts;
+    const connection = connections.add(socket, this.#config);
+    connection.idleDeadline = performance.now() + (this.#tls ? handshake : headers);
     socket.on('error', () => socket.destroy());
-    if (socket.destroyed) return;
-    if (this.#tls) return this.#startHandshake(connection, this.#tls);
-    this.#expectRequest(connection);
-    // Without TLS, an HTTP/2 connection can be recognized only by its first bytes.
     socket.once('data', (first: Buffer) => {
-      const isHttp2 = first.toString('latin1', 0, HTTP2_PREFACE.length) === HTTP2_PREFACE;
       socket.pause().unshift(first);
-      this.#serve(connection, isHttp2);
-      if (!isHttp2) socket.resume();
+      const turn = connections.turns.waitIfBusy(connection.party);
+      if (turn) void turn.then(() => this.#start(connection, first));
+      else this.#start(connection, first);
     });
+  }
+
+  #start(connection: Connection, first: Buffer): void {
+    if (connection.socket.destroyed) return;
+    if (this.#tls) return this.#startHandshake(connection, this.#tls);
+    // Without TLS, an HTTP/2 connection can be recognized only by its first bytes.
+    const isHttp2 = first.toString('latin1', 0, HTTP2_PREFACE.length) === HTTP2_PREFACE;
+    this.#serve(connection, isHttp2);
+    if (!isHttp2) connection.socket.resume();
   }
 
   #startHandshake(connection: Connection, tls: TlsServer): void {
@@ -115,10 +124,6 @@ export class Listener {
       if (this.#tlsConnections.get(endpoints) === connection) this.#tlsConnections.delete(endpoints);
     });
     tls.emit('connection', connection.socket);
-  }
-
-  #expectRequest(connection: Connection): void {
-    connection.idleDeadline = performance.now() + this.#config.timeouts.headers;
   }
 
   #serve(connection: Connection, isHttp2: boolean): void {

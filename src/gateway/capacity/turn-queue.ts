@@ -1,11 +1,11 @@
 import type { Party } from './party.ts';
 
 /** The event loop is busy once one of its iterations has taken this long. */
-const BUSY_MS = 3;
+const BUSY_MS = 2;
 /** How many pieces of work an org may still do at once in a busy iteration. So light users hardly ever wait. */
 const FREE_PASSES = 8;
 /** What each gets in one iteration. A turn that resumes a socket has its cost later, so turns are counted as well as timed. */
-const QUANTUM = { all: { ms: 8, turns: 128 }, org: { ms: 2, turns: 32 }, caller: { ms: 1, turns: 16 } };
+const QUANTUM = { all: { ms: 4, turns: 64 }, org: { ms: 1, turns: 16 }, caller: { ms: 0.5, turns: 8 } };
 
 type Waiters = (() => void)[];
 type Callers = Map<string, Waiters>;

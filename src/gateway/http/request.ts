@@ -196,6 +196,7 @@ export class HttpRequest extends InFlightRequest implements AuthRequest {
     const { request } = this.incoming;
     return new Promise((resolve, reject) => {
       const body = new ByteBuffer();
+      const deadline = performance.now() + timeoutMs;
       const stop = (): void => {
         this.doneWaiting();
         request.off('data', onData).off('end', onEnd);
@@ -220,7 +221,7 @@ export class HttpRequest extends InFlightRequest implements AuthRequest {
         resolve(this.waitIfBusy()?.then(() => body.take()) ?? body.take());
       };
       const tick = (now: number): void => {
-        if (now < this.startedAt + timeoutMs) return;
+        if (now < deadline) return;
         if (request.httpVersionMajor === 1) this.response.closeConnectionAfterwards();
         abort(new Refusal('caller_too_slow', `the body took longer than ${formatDuration(timeoutMs)} (timeouts.body)`));
       };

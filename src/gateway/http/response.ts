@@ -124,6 +124,8 @@ export class HttpResponse {
   }
 
   tick(now: number): void {
+    // Node can keep a closed stream for ever, if it was closed before its request had ended.
+    if (this.#stream?.closed) return void this.#stream.destroy();
     // The whole response has been sent, and the stream is open only because the caller has not finished its request.
     if (this.ended && this.#stream?.state.localClose) this.#stream.close();
     if (now < this.#stalledAt) return;

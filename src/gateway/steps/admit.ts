@@ -31,8 +31,9 @@ export async function admit(
 /** A refused call's body is read only if it is small and comes at once. It may be a cancellation, which has room. */
 async function decodeIfSmall(context: RequestContext, target: Target, refusal: Refusal): Promise<DecodedCall> {
   if (target.action || refusal.reason === 'no_credential') throw refusal;
+  const waitMs = context.request.isFlooding ? SECOND / 10 : SECOND;
   try {
-    return await target.decode(await context.readBody(SMALL_REQUEST_BYTES, SECOND));
+    return await target.decode(await context.readBody(SMALL_REQUEST_BYTES, waitMs));
   } catch (error) {
     throw error instanceof Refusal ? refusal : error;
   }
