@@ -42,8 +42,17 @@ export function loadConfig(file: string, problems: Problems, options: LoadOption
     fileReader(sources, String, at, problems)(path, ['policies']);
   const policies = yaml.flatMap((path) => {
     const bytes = POLICY_TEST_FILE.test(path) ? undefined : readPolicy(path);
-    if (bytes?.toString().trim() === '') {
-      problems.add(startOf(path), 'this file is empty; restore it, delete it, or write `rules: []` in it');
+    // A file that was cut short often keeps the comment at its top.
+    if (
+      bytes
+        ?.toString()
+        .replace(/#.*|^---/gm, '')
+        .trim() === ''
+    ) {
+      problems.add(
+        startOf(path),
+        'this file is empty, or has only comments; restore it, delete it, or write `rules: []` in it',
+      );
     }
     return (bytes && parseYamlFile({ file: path, bytes, env, onUnset }, policySchema, problems)) ?? [];
   });

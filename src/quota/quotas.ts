@@ -7,7 +7,8 @@ import { TokenLedger, totalOf } from './ledger.ts';
 import { allowancesOn, type LimitQuery, type LimitReport, reportReadings } from './limit-report.ts';
 import type { Allowance, LimitKind, LimitSet } from './limits.ts';
 import { remainingOf, usedOf } from './rate-headers.ts';
-import { type AllowanceReading, budgetSpent, quotaExceeded, tooManyRecords } from './refusals.ts';
+import { checkRecords } from './records.ts';
+import { type AllowanceReading, budgetSpent, quotaExceeded } from './refusals.ts';
 import { type Charge, type QuotaRequest, Reservation } from './reservation.ts';
 import { callHolder } from './running-tasks.ts';
 import { type QuotaState, STORE_BATCH } from './state.ts';
@@ -83,7 +84,12 @@ export class Quotas {
 
   /** The limits on a call, and whether they would refuse it now. It charges none. */
   async preview(query: LimitQuery): Promise<LimitReport> {
-    return reportReadings(await this.#read(allowancesOn(this.limits, query)), query.agent);
+    const { caller, agent, skill, action } = query;
+    const report = reportReadings(await this.#read(allowancesOn(this.limits, query)), agent);
+    if (report.refusedNow || action !== 'send') return report;
+    const { recordMeters } = this.limits.resolve(caller, agent, skill);
+    const refusal = checkRecords(caller, recordMeters, await this.state.store.read(recordMeters));
+    return refusal ? { ...report, refusedNow: { message: refusal.message, fix: refusal.options.fix } } : report;
   }
 
   async gauges(): Promise<readonly QuotaGauge[]> {
@@ -111,8 +117,8 @@ export class Quotas {
       if (amount > 0) await store.apply(resolved.recordMeters.map((meter) => ({ kind: 'charge', meter, amount })));
       return { applicable, readings };
     }
-    const full = resolved.recordMeters.find((meter) => readings[meters.indexOf(meter)]?.fits === false);
-    if (full) throw tooManyRecords(request.caller, full, readings[meters.indexOf(full)]?.used ?? 0);
+    const noRecords = checkRecords(request.caller, resolved.recordMeters, readings.slice(allowances.length));
+    if (noRecords) throw noRecords;
 
     const spent = pair(allowances, readings).filter(
       ({ allowance, reading }) => !reading.fits && !allowance.meter.shadow,

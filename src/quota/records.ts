@@ -1,6 +1,8 @@
 import type { Config } from '../config/config.ts';
 import { orgOf } from '../core/caller.ts';
-import type { RateMeter } from '../store/meters.ts';
+import type { Refusal } from '../core/refusal.ts';
+import type { MeterReading, RateMeter } from '../store/meters.ts';
+import { tooManyRecords } from './refusals.ts';
 
 /** The part of an org's records that one of its callers may use. */
 const CALLER_SHARE = 3 / 4;
@@ -13,4 +15,15 @@ export function recordMeters({ limits, timeouts }: Config, callerId: string): Ra
     { ...meter, key: `records|caller:${callerId}`, limit: Math.ceil(limits.records * CALLER_SHARE) },
     { ...meter, key: `records|org:${orgOf(callerId)}`, limit: limits.records },
   ];
+}
+
+/** Returns a refusal if one of the meters is full. `readings` are in their order. */
+export function checkRecords(
+  callerId: string,
+  meters: readonly RateMeter[],
+  readings: readonly MeterReading[],
+): Refusal | undefined {
+  const at = readings.findIndex(({ fits }) => !fits);
+  const [meter, reading] = [meters[at], readings[at]];
+  return meter && reading && tooManyRecords(callerId, meter, reading.used);
 }

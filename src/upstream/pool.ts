@@ -89,7 +89,7 @@ export class UpstreamPool {
       'agent_unavailable',
       `${agent} keeps failing${whose} (limits.circuitFailures); retry in ${formatDuration(seconds * SECOND)}`,
       {
-        detail: `the circuit is open for ${instances.map(({ id }) => id).join(', ')}`,
+        detail: `the circuit to ${instances.map(({ id }) => id).join(', ')} is open${whose || ' for everyone'}`,
         fix: 'the log line "circuit opened" gives the cause',
         by: 'limits.circuitFailures',
         retryAfterSeconds: seconds,

@@ -190,7 +190,7 @@ describe('variables', () => {
 
 it('reads a heading with nothing under it as empty', () => {
   const gateway = `${AGENTS}    skills:\nissuers:\nlimits:\norgs:\n  acme:\n    callers:\n      prod:\n        keys:\n  idle:\n`;
-  const config = load(gateway, { 'policies/a.yaml': 'rules:\nlimits:\n', 'policies/b.yaml': '# nothing yet\n' });
+  const config = load(gateway, { 'policies/a.yaml': 'rules:\nlimits:\n' });
   expect(config).toMatchObject({
     rules: [],
     registry: {
@@ -201,6 +201,15 @@ it('reads a heading with nothing under it as empty', () => {
     },
   });
 });
+
+it.each(['# Who must stay out\n', '\uFEFF# rules:\r\n#  - deny: send\r\n', '---\n'])(
+  'refuses a policy file of %j',
+  (text) => {
+    expect(errorsOf(AGENTS, { 'policies/deny.yaml': text })).toEqual([
+      expect.stringMatching(/deny.yaml:1 .*only comments/),
+    ]);
+  },
+);
 
 it('follows anchors and merges', () => {
   const { agents } = load('agents:\n  a: &base\n    upstream: http://a\n  b:\n    <<: *base\n    maxDepth: 2\n');

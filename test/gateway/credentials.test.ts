@@ -376,3 +376,13 @@ test("a partner's certificate shows its expiry while it is in use", { timeout: 6
     stderr: expect.stringContaining('only the running gateway knows'),
   });
 });
+
+test('a removed key keeps its id in the audit log, and other text sent as a key gets none', async () => {
+  const [gone, staying] = [callerWithKey('finance/gone'), callerWithKey('finance/staying')];
+  const { gateway, admits, refused } = await running({ orgs: orgsOf([gone, staying]) });
+  await admits('sales', gone.id, { headers: gone.headers });
+  const { credentialIds } = await gateway.audit.waitFor({ caller: gone.id });
+  await gateway.reload({ config: { ...gateway.config, orgs: orgsOf([staying]) } });
+  expect(await refused({ headers: gone.headers })).toMatchObject({ credentialIds });
+  expect(await refused({ headers: { 'x-api-key': 'hunter2' } })).not.toHaveProperty('credentialIds');
+});

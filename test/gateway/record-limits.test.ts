@@ -21,6 +21,9 @@ async function expectRecordsLimited(store: object) {
   const refused = await rig.send(prod);
   expectRefusal(refused, 429, 'limits.records');
   expect(Number(refused.headers['retry-after'])).toBeGreaterThan(3600);
+  expect((await rig.gateway.cli('explain', 'acme/prod', 'sales', '--admin', rig.gateway.adminUrl)).stdout).toMatch(
+    /refused now[\s\S]*limits.records/,
+  );
   expect((await rig.call('GetTask', { id: replies[0]!.json.result.task.id }, prod)).status).toBe(200);
 
   expect((await rig.send({ ...batch, text: naming(100) })).status).toBe(200);

@@ -5,7 +5,7 @@ import type { Party } from './party.ts';
 export function shareUsed({ caller }: Party, what: string, by: string, outcome = 'retry in 1s'): Refusal {
   return new Refusal('overloaded', `${caller} has no room left in its share of ${what} (${by}); ${outcome}`, {
     by,
-    fix: `look for the callers that hold the most, then raise ${by} or add a replica`,
+    fix: `make fewer or smaller calls at once, raise ${by}, or add a replica`,
     retryAfterSeconds: 1,
   });
 }

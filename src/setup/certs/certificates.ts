@@ -193,7 +193,7 @@ export function listCertificates(config: Config): CertificateFacts[] {
     certificatesIn(file).map((certificate) => {
       const sha256 = fingerprintOf(certificate);
       const subject = (certificate.subject ?? '').replaceAll('\n', ', ');
-      const use = uses.get(file) ?? pins.get(sha256) ?? 'not named in the config';
+      const use = uses.get(file) ?? pins.get(sha256) ?? 'not in use';
       return { file, subject, use, expires: expiryOf(certificate), sha256 };
     }),
   );
