@@ -1,4 +1,5 @@
 import type { Path } from '../core/json.ts';
+import { parseUntrustedJson } from '../core/parse-json.ts';
 import type { Work } from '../core/work.ts';
 import { STEP_BYTES } from './document.ts';
 import { FIRST_HASH, KeyTable, nextHash } from './key-table.ts';
@@ -121,7 +122,7 @@ export class JsonScanner {
   parse({ start, end, length }: Span): unknown {
     const isAsciiString = this.bytes[start] === QUOTE && length === end - start;
     if (isAsciiString) return this.bytes.toString('latin1', start + 1, end - 1);
-    return JSON.parse(this.bytes.toString('utf8', start, end));
+    return parseUntrustedJson(this.bytes.toString('utf8', start, end));
   }
 
   /** Goes on from where it stopped, to about `limit`. Returns whether the document has ended. */

@@ -1,5 +1,6 @@
 import { isUtf8 } from 'node:buffer';
 import type { Path } from '../core/json.ts';
+import { parseUntrustedJson } from '../core/parse-json.ts';
 import type { Work } from '../core/work.ts';
 import {
   type Document,
@@ -25,7 +26,7 @@ export class JsonDocument implements Document {
     readonly repeated: readonly Path[],
   ) {
     const { bytes } = scanner;
-    this.value = bytes.length > SMALL_BYTES ? valueAt(this, scanner.spanAt(0)) : JSON.parse(bytes.toString());
+    this.value = bytes.length > SMALL_BYTES ? valueAt(this, scanner.spanAt(0)) : parseUntrustedJson(bytes.toString());
   }
 
   /** Reads an agent's reply. Throws if it is not JSON. */

@@ -1,6 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { Card, SecurityRequirements, Skill } from '../a2a/card.ts';
 import { isObject, type JsonObject } from '../core/json.ts';
+import { parseUntrustedJson } from '../core/parse-json.ts';
 import { messageOf, quote } from '../core/refusal.ts';
 import { listedInterfaces, parseEndpoints } from './endpoints.ts';
 import { listOf, textField, textsOf } from './fields.ts';
@@ -69,7 +70,7 @@ function parseSkills(card: JsonObject, schemes: Schemes): Skill[] {
 /** A card's bytes as JSON. TextDecoder drops the byte order mark that Windows editors write. */
 export function parseJson(bytes: Uint8Array): unknown {
   try {
-    return JSON.parse(new TextDecoder().decode(bytes));
+    return parseUntrustedJson(new TextDecoder().decode(bytes));
   } catch (cause) {
     // The parser's own message quotes the text, which may be anything the agent serves, or a private key.
     const place = / at position \d+/.exec(messageOf(cause))?.[0] ?? '';

@@ -1,8 +1,10 @@
 // The program of the child process that tests large parts. See `run-check.ts`.
+
 import { LRUCache } from 'lru-cache';
 import { parseMessage } from '../a2a/proto-document.ts';
 import { LIST_VALUE, STRUCT } from '../a2a/protobuf.ts';
 import type { EncodedValue } from '../a2a/unparsed.ts';
+import { parseUntrustedJson } from '../core/parse-json.ts';
 import { type Matcher, matcherCompiler } from './matchers.ts';
 
 export interface MatchRequest {
@@ -21,7 +23,7 @@ const matchers = new LRUCache<string, Promise<Matcher>>({ max: 1000, memoMethod:
 
 function parse({ encoding, bytes }: EncodedValue): unknown {
   if (encoding === 'utf8') return bytes.toString();
-  if (encoding === 'json') return JSON.parse(bytes.toString());
+  if (encoding === 'json') return parseUntrustedJson(bytes.toString());
   return parseMessage(bytes, encoding === 'list' ? LIST_VALUE : STRUCT);
 }
 

@@ -9,6 +9,7 @@ import { PROTO_MESSAGES } from '../../src/a2a/proto-messages.ts';
 import { encodeMessage, STRUCT } from '../../src/a2a/protobuf.ts';
 import { readTaskEvent } from '../../src/a2a/read-reply.ts';
 import { expand, jsonLength, Unparsed, withText } from '../../src/a2a/unparsed.ts';
+import { parseUntrustedJson } from '../../src/core/parse-json.ts';
 import { unpaced } from '../../src/core/work.ts';
 import { field, member } from './fixtures.ts';
 
@@ -78,7 +79,7 @@ describe('the JSON scanner', () => {
   /** The same questions, answered by `JSON.parse` and by another library's parser. */
   function reference(bytes: Buffer) {
     const text = new TextDecoder('utf-8', { fatal: true }).decode(bytes);
-    const parsed = JSON.parse(text);
+    const parsed = parseUntrustedJson(text);
     const repeated: unknown[] = [];
     const open: Set<string>[] = [];
     const begin = () => expect(open.push(new Set())).toBeLessThanOrEqual(MAX_DEPTH);

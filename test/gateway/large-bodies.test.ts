@@ -121,10 +121,12 @@ describe('millions of rows', () => {
 it('relays thousands of tiny events from one chunk, in order', async () => {
   const { id: taskId, contextId } = taskIn('WORKING');
   const numbers = Array.from({ length: 3000 }, (_, at) => at);
-  void agent.nextCall().then(({ event, response }) => {
-    response.cork();
-    for (const artifactId of numbers) event({ artifactUpdate: { taskId, contextId, artifact: { artifactId } } });
-    response.end();
+  void agent.nextCall().then(({ response }) => {
+    const events = numbers.map((artifactId) => {
+      const result = { artifactUpdate: { taskId, contextId, artifact: { artifactId } } };
+      return `data: ${JSON.stringify({ jsonrpc: '2.0', id: 1, result })}\n\n`;
+    });
+    response.writeHead(200, { 'content-type': 'text/event-stream' }).end(events.join(''));
   });
   const stream = await openStream(gateway.agentUrl('sales'), rpc('SendStreamingMessage', saying('hi'), full!.headers));
   expect((await stream.rest()).map(({ json }) => json.result.artifactUpdate.artifact.artifactId)).toEqual(numbers);
