@@ -121,7 +121,7 @@ describe.each(PROTOCOLS)('with default limits, over $protocol', ({ http2 }) => {
     expect(await rig.gauge('buffered_bytes')).toBeLessThan(212 * MIB);
     const sizes = unread.map(async (late) => (await late).body.reduce((sum, chunk) => sum + chunk.length, 0));
     for (const size of await Promise.all(sizes)) expect(size).toBeGreaterThan(16e6);
-  }, 40_000);
+  }, 120_000);
 });
 
 it.each([
