@@ -6,7 +6,7 @@ import type { Proxy, Rig } from '../rig.ts';
 
 const EVENTS_PER_SECOND = 20_000;
 const BUSY_STREAMS = 4000;
-const IDLE_STREAMS = 8000;
+const IDLE_STREAMS = 7000;
 /** Enough to load the code that streams need, and too few to leave spare memory behind. */
 const TRIAL_STREAMS = 100;
 

@@ -75,6 +75,8 @@ test("the small replies that an org leaves unread above its share take no room f
   const capacity = new Capacity();
   const unread = 'abcdefg'.split('').flatMap((name) => replies(capacity, party(`acme/${name}`), 100));
   for (const [index, { read }] of unread.entries()) for (let left = index < 21 ? 144 : 2; left > 0; left--) read();
+  expect(new Holdings(capacity, party('acme/a')).checkRoom(limits, 1000)).toBeUndefined();
+  for (const { holdings } of unread.slice(21)) holdings.finish();
   expect(new Holdings(capacity, party('acme/a')).checkRoom(limits, 1000)?.message).toContain('limits.bufferedBytes');
 
   const other = new Holdings(capacity, party('finance/ledger'));

@@ -40,7 +40,11 @@ export class FairShare {
     const rooms = this.#levels.map(
       ({ level, tally }) => Math.ceil(capacity * CEILINGS[level]) - tally.get(party[level]),
     );
-    return this.#byCallerAtAgent.get(party.callerAtAgent) + amount <= Math.min(capacity - this.used, ...rooms);
+    return this.heldBy(party) + amount <= Math.min(capacity - this.used, ...rooms);
+  }
+
+  heldBy(party: Party): number {
+    return this.#byCallerAtAgent.get(party.callerAtAgent);
   }
 
   /** A negative amount gives it back. */

@@ -14,6 +14,8 @@ const SMALL_REPLY_BYTES = 64 * 1024;
 const UNADMITTED_SHARE = 1 / 16;
 /** How many replies may have an overdraft at once, and its size as a part of `limits.bufferedBytes`. */
 const OVERDRAFTS = { count: 4, size: 1 / 8 };
+/** With this many complete responses unread, a party whose share of memory is full can make no new call. */
+const UNREAD_RESPONSES = 10;
 /** How many cancellations one caller may have in flight to one agent, above every other limit. */
 const CANCELS = 10;
 
@@ -41,6 +43,8 @@ export class Holdings {
     if (capacity.inFlight.get(party.callerAtAgent) >= maxInFlight) return tooManyInFlight(party, maxInFlight);
     const { max, by } = capByOpenFiles(limits, 'totalInFlight');
     if (!capacity.calls.fits(party, 1, max)) return shareUsed(party, `the gateway's ${max} calls`, by);
+    // A caller that reads its replies is not refused for them. They wait, and `maxInFlight` limits how many.
+    if (capacity.calls.heldBy(party) - capacity.inFlight.get(party.callerAtAgent) < UNREAD_RESPONSES) return undefined;
     const smallReply = Math.min(SMALL_REPLY_BYTES, limits.bufferedBytes / 2);
     return capacity.memory.fits(party, smallReply, limits.bufferedBytes) ? undefined : memoryFull(party);
   }
