@@ -132,11 +132,10 @@ export const MISBEHAVIOURS: readonly Misbehaviour[] = [
       count: () => 24,
       perWave: 3,
       // HTTP/2's flow control keeps a reply in the gateway, where on HTTP/1.1 the socket's buffers would take it.
-      // The later calls read their replies, so that the caller sees a refusal.
+      // A reply that has no room waits. So the later calls are uploads, which are refused if the share is full.
       plan: (stall, { dice }, at) => ({
         ...dice.pick(HTTP2_ROUTES),
-        padding: 2 ** 20,
-        midReply: at < 18 ? stall : undefined,
+        ...(at < 18 ? { padding: 2 ** 20, midReply: stall } : { parts: textOf(2048) }),
       }),
       isHit: errorSays('limits.bufferedBytes'),
     }),
