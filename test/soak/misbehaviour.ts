@@ -135,7 +135,7 @@ export const MISBEHAVIOURS: readonly Misbehaviour[] = [
       // A reply that has no room waits. So the later calls are uploads, which are refused if the share is full.
       plan: (stall, { dice }, at) => ({
         ...dice.pick(HTTP2_ROUTES),
-        ...(at < 18 ? { padding: 2 ** 20, midReply: stall } : { parts: textOf(2048) }),
+        ...(at < 18 ? { padding: 2 ** 20, midReply: stall } : { parts: textOf(2048), midUpload: async () => {} }),
       }),
       isHit: errorSays('limits.bufferedBytes'),
     }),
